@@ -1,0 +1,1 @@
+//! Sharing partitions between members.

@@ -1,0 +1,3 @@
+//! Group membership.
+
+pub mod assignor;

@@ -1,0 +1,158 @@
+//! Names of topics and partitions.
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use kafka_protocol::messages::TopicName;
+use kafka_protocol::protocol::StrBytes;
+use uuid::Uuid;
+
+/// A topic's name. Cloning it is cheap.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Topic(Arc<str>);
+
+impl Topic {
+    /// The name as text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub(crate) fn to_wire(&self) -> TopicName {
+        TopicName(StrBytes::from_string(self.0.to_string()))
+    }
+
+    pub(crate) fn from_wire(name: &TopicName) -> Self {
+        Self::from(name.as_str())
+    }
+}
+
+impl From<&str> for Topic {
+    fn from(name: &str) -> Self {
+        Self(name.into())
+    }
+}
+
+impl From<String> for Topic {
+    fn from(name: String) -> Self {
+        Self(name.into())
+    }
+}
+
+impl From<&String> for Topic {
+    fn from(name: &String) -> Self {
+        Self::from(name.as_str())
+    }
+}
+
+impl From<&Topic> for Topic {
+    fn from(topic: &Topic) -> Self {
+        topic.clone()
+    }
+}
+
+impl Deref for Topic {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Borrow<str> for Topic {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Topic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self.as_str(), f)
+    }
+}
+
+impl fmt::Display for Topic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self.as_str(), f)
+    }
+}
+
+/// Tells a topic from an earlier one of the same name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TopicId(Uuid);
+
+impl TopicId {
+    /// The id with these bytes, or `None` for Kafka's all-zero "no id".
+    pub fn new(bytes: [u8; 16]) -> Option<Self> {
+        Self::from_wire(Uuid::from_bytes(bytes))
+    }
+
+    pub(crate) fn from_wire(id: Uuid) -> Option<Self> {
+        (!id.is_nil()).then_some(Self(id))
+    }
+
+    pub(crate) fn to_wire(id: Option<Self>) -> Uuid {
+        id.map_or(Uuid::nil(), |id| id.0)
+    }
+}
+
+/// One partition of one topic. It prints as `orders-3`.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TopicPartition {
+    /// The topic.
+    pub topic: Topic,
+    /// The partition's number, from 0.
+    pub partition: i32,
+}
+
+impl TopicPartition {
+    /// Names a partition.
+    pub fn new(topic: impl Into<Topic>, partition: i32) -> Self {
+        Self {
+            topic: topic.into(),
+            partition,
+        }
+    }
+}
+
+impl<T: Into<Topic>> From<(T, i32)> for TopicPartition {
+    fn from((topic, partition): (T, i32)) -> Self {
+        Self::new(topic, partition)
+    }
+}
+
+impl From<&TopicPartition> for TopicPartition {
+    fn from(partition: &TopicPartition) -> Self {
+        partition.clone()
+    }
+}
+
+impl fmt::Display for TopicPartition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.topic, self.partition)
+    }
+}
+
+impl fmt::Debug for TopicPartition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// Nests per-partition items under their topics, as requests carry them.
+///
+/// The order is kept, because a broker fills a fetch in that order. A topic whose partitions are
+/// not next to each other appears more than once.
+pub(crate) fn by_topic<'a, T>(
+    items: impl IntoIterator<Item = (&'a TopicPartition, T)>,
+) -> Vec<(&'a Topic, Vec<T>)> {
+    let mut topics: Vec<(&Topic, Vec<T>)> = Vec::new();
+    for (partition, item) in items {
+        match topics.last_mut() {
+            Some((topic, items)) if **topic == partition.topic => items.push(item),
+            _ => topics.push((&partition.topic, vec![item])),
+        }
+    }
+    topics
+}

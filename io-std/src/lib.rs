@@ -1,0 +1,1 @@
+//! A Kafka client on blocking `std::net` sockets.

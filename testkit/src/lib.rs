@@ -1,0 +1,1 @@
+//! Real Kafka on loopback, for tests and benchmarks.
