@@ -1,0 +1,242 @@
+//! Validated records, ready to deliver.
+
+use std::fmt;
+use std::iter::FusedIterator;
+
+use bytes::Bytes;
+
+use super::Record;
+use super::aborted::Aborted;
+use super::batch::{BatchHeader, Context, HEADER_LEN};
+use super::fields::Fields;
+use crate::{Position, TopicPartition};
+
+/// Validated records that cover one range of a partition's log. Cloning it copies no record.
+///
+/// The range may hold offsets with nothing to deliver, and even no record at all.
+#[derive(Clone)]
+pub struct Chunk {
+    /// From the first record to the end of the last, with any batch headers and hidden batches
+    /// that lie between them.
+    pub(super) bytes: Bytes,
+    pub(super) start: Start,
+    pub(super) len: usize,
+    pub(super) aborted: Aborted,
+    pub(super) from: Position,
+    pub(super) next: Position,
+}
+
+/// The batch that some bytes start in the middle of.
+#[derive(Clone, Copy)]
+pub(super) struct Start {
+    pub(super) batch: Context,
+    /// How many of its records come before the next header.
+    pub(super) left: usize,
+}
+
+impl Start {
+    pub(super) const NONE: Self = Self {
+        batch: Context::NONE,
+        left: 0,
+    };
+}
+
+impl Chunk {
+    /// Where the range starts.
+    #[inline]
+    pub fn from(&self) -> Position {
+        self.from
+    }
+
+    /// Where the range ends: what to commit once every record is finished.
+    #[inline]
+    pub fn next(&self) -> Position {
+        self.next
+    }
+
+    /// The number of records.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether the range has no record to deliver.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The size in bytes, decompressed. The buffer that the chunk pins may be larger.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// The records, in order, labelled as coming from `partition`.
+    #[inline]
+    pub fn iter<'a>(&'a self, partition: &'a TopicPartition) -> ChunkIter<'a> {
+        ChunkIter {
+            partition,
+            cursor: self.cursor(),
+        }
+    }
+
+    /// The part from `position` on. A position outside the range counts as its nearer end.
+    #[must_use]
+    pub fn skip_to(&self, position: Position) -> Self {
+        let from = match position.offset() {
+            offset if offset < self.from.offset() => self.from,
+            offset if offset > self.next.offset() => self.next,
+            _ => position,
+        };
+        let mut cursor = self.cursor();
+        let mut ahead = cursor.clone();
+        while let Some(fields) = ahead.next()
+            && ahead.at.batch.offset(fields.offset_delta) < from.offset().get()
+        {
+            cursor = ahead.clone();
+        }
+        cursor.seek_record();
+        Self {
+            bytes: self.bytes.slice_ref(cursor.bytes),
+            start: cursor.at,
+            len: cursor.len,
+            aborted: self.aborted.clone(),
+            from,
+            next: self.next,
+        }
+    }
+
+    /// A copy with bytes of its own, which pins no frame and no pooled buffer.
+    #[must_use]
+    pub fn detach(&self) -> Self {
+        Self {
+            bytes: Bytes::copy_from_slice(&self.bytes),
+            aborted: self.aborted.clone(),
+            ..*self
+        }
+    }
+
+    /// One detached chunk for each record. Together they cover this chunk's range, if it has any.
+    pub fn singles(&self) -> impl Iterator<Item = Self> + '_ {
+        let mut cursor = self.cursor();
+        let mut position = self.from;
+        std::iter::from_fn(move || {
+            cursor.seek_record()?;
+            let (bytes, start) = (cursor.bytes, cursor.at);
+            let fields = cursor.next()?;
+            let next = match cursor.len {
+                0 => self.next,
+                _ => start.batch.position_after(fields.offset_delta),
+            };
+            Some(Self {
+                bytes: Bytes::copy_from_slice(&bytes[..bytes.len() - cursor.bytes.len()]),
+                start,
+                len: 1,
+                aborted: Aborted::default(),
+                from: std::mem::replace(&mut position, next),
+                next,
+            })
+        })
+    }
+
+    #[inline]
+    fn cursor(&self) -> Cursor<'_> {
+        Cursor {
+            bytes: &self.bytes,
+            at: self.start,
+            len: self.len,
+            aborted: &self.aborted,
+        }
+    }
+}
+
+impl fmt::Debug for Chunk {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Chunk")
+            .field("from", &self.from)
+            .field("next", &self.next)
+            .field("len", &self.len)
+            .field("size", &self.size())
+            .finish()
+    }
+}
+
+/// The records of a [`Chunk`].
+#[derive(Clone)]
+pub struct ChunkIter<'a> {
+    partition: &'a TopicPartition,
+    cursor: Cursor<'a>,
+}
+
+impl<'a> Iterator for ChunkIter<'a> {
+    type Item = Record<'a>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Record<'a>> {
+        let fields = self.cursor.next()?;
+        Some(Record {
+            partition: self.partition,
+            batch: self.cursor.at.batch,
+            fields,
+        })
+    }
+
+    #[inline]
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.cursor.len, Some(self.cursor.len))
+    }
+}
+
+impl ExactSizeIterator for ChunkIter<'_> {}
+
+impl FusedIterator for ChunkIter<'_> {}
+
+impl fmt::Debug for ChunkIter<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ChunkIter")
+            .field("partition", self.partition)
+            .field("len", &self.cursor.len)
+            .finish()
+    }
+}
+
+/// A place in a chunk. The bytes were validated, so only their end makes a method return `None`.
+#[derive(Clone)]
+struct Cursor<'a> {
+    bytes: &'a [u8],
+    at: Start,
+    len: usize,
+    aborted: &'a Aborted,
+}
+
+impl<'a> Cursor<'a> {
+    #[inline(always)]
+    fn next(&mut self) -> Option<Fields<'a>> {
+        self.seek_record()?;
+        self.len -= 1;
+        self.at.left -= 1;
+        Fields::read(&mut self.bytes)
+    }
+
+    /// Steps over headers and hidden batches, so that the bytes start with a record.
+    #[inline(always)]
+    fn seek_record(&mut self) -> Option<()> {
+        if self.len == 0 {
+            return None;
+        }
+        while self.at.left == 0 {
+            let header = BatchHeader::read(self.bytes)?;
+            if self.aborted.hides(header) {
+                self.bytes = self.bytes.get(header.size()..)?;
+                continue;
+            }
+            self.bytes = &self.bytes[HEADER_LEN..];
+            self.at = Start {
+                batch: header.context(),
+                left: header.count() as usize,
+            };
+        }
+        Some(())
+    }
+}

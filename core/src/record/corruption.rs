@@ -1,0 +1,140 @@
+//! Batches that cannot be read, and the way past them.
+
+use super::Compression;
+use super::batch::BatchHeader;
+use crate::Position;
+
+/// A batch that cannot be read. Everything before it is sound.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("offsets {from} to {} cannot be read: {cause}", resume.offset().get() - 1)]
+pub struct Corruption {
+    from: Position,
+    resume: Position,
+    cause: CorruptionCause,
+}
+
+impl Corruption {
+    /// Where the good data ends.
+    pub fn from(&self) -> Position {
+        self.from
+    }
+
+    /// Where to seek in order to give the batch up. It is always after [`from`](Self::from).
+    ///
+    /// A damaged header may not say where its batch ends. This then errs on the early side, and
+    /// the same batch may be reported again.
+    pub fn resume(&self) -> Position {
+        self.resume
+    }
+
+    /// What is wrong with the batch.
+    pub fn cause(&self) -> &CorruptionCause {
+        &self.cause
+    }
+
+    /// `end` is the offset after the bad batch, if anything is known about it.
+    pub(super) fn new(from: Position, end: Option<i64>, cause: CorruptionCause) -> Self {
+        let earliest = from.offset().get().saturating_add(1);
+        Self {
+            from,
+            resume: Position::before(end.map_or(earliest, |end| end.max(earliest))),
+            cause,
+        }
+    }
+
+    /// A whole batch failed to decode. `following` is the next batch's base offset.
+    #[cold]
+    pub(super) fn in_batch(
+        from: Position,
+        header: BatchHeader<'_>,
+        following: Option<i64>,
+        cause: CorruptionCause,
+    ) -> Self {
+        let following = following.filter(|&offset| offset > header.base_offset());
+        let by_delta = header.next_offset();
+        let by_count = header.base_offset().saturating_add(header.count().into());
+        // After a failed CRC either field may be the damaged one. The larger is safe only when
+        // the next batch bounds it.
+        let end = match (&cause, following) {
+            (CorruptionCause::Crc { .. }, Some(_)) => by_delta.max(by_count),
+            (CorruptionCause::Crc { .. }, None) => by_delta.min(by_count),
+            _ => by_delta,
+        };
+        Self::new(from, Some(end.min(following.unwrap_or(end))), cause)
+    }
+}
+
+/// Why a batch cannot be read.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum CorruptionCause {
+    /// The length is too small for a header.
+    #[error("the batch has an impossible length of {length} bytes")]
+    Length {
+        /// The length that the batch states.
+        length: i32,
+    },
+    /// The data was written in a format from before Kafka 0.11.
+    #[error("the data is in the old message format v{magic}, and only v2 is supported")]
+    OldFormat {
+        /// The format's version: 0 or 1.
+        magic: u8,
+    },
+    /// The format's version is not one that Kafka has defined.
+    #[error("the batch is in an unknown message format (magic byte {magic})")]
+    UnknownFormat {
+        /// The format's version.
+        magic: u8,
+    },
+    /// The offsets are negative, overflow, or lie before the end of the previous batch.
+    #[error(
+        "the batch's offsets overflow or run backwards \
+         (base offset {base_offset}, last offset delta {last_offset_delta})"
+    )]
+    Offsets {
+        /// The first offset that the batch states.
+        base_offset: i64,
+        /// How far its last offset is said to be from the first.
+        last_offset_delta: i32,
+    },
+    /// The bytes changed after the CRC was computed.
+    #[error("the batch fails its CRC check (stored {stored:#010x}, computed {computed:#010x})")]
+    Crc {
+        /// The CRC in the header.
+        stored: u32,
+        /// The CRC of the bytes that arrived.
+        computed: u32,
+    },
+    /// The codec is not one that Kafka has defined.
+    #[error("the batch is compressed with unknown codec {id}")]
+    UnknownCodec {
+        /// The codec's number.
+        id: u8,
+    },
+    /// The codec refused the data.
+    #[error("the batch's {codec} data does not decompress: {reason}")]
+    Codec {
+        /// The codec that the header names.
+        codec: Compression,
+        /// The codec's complaint.
+        reason: String,
+    },
+    /// The batch decompresses to more than [`Limits::max_batch`](super::Limits::max_batch).
+    #[error("the batch is too large: it decompresses to more than the limit of {limit} bytes")]
+    TooLarge {
+        /// The limit, in bytes.
+        limit: usize,
+    },
+    /// A record does not parse, or its offset is out of order.
+    #[error("record {index} of the batch is malformed")]
+    Record {
+        /// The record's place in the batch, from 0.
+        index: usize,
+    },
+    /// The header's record count is wrong.
+    #[error("the batch does not hold the {count} records that it declares")]
+    RecordCount {
+        /// The count that the batch states.
+        count: i32,
+    },
+}
