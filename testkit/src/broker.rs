@@ -1,0 +1,114 @@
+//! A single broker that is its own controller.
+
+use std::ops::Deref;
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::kafka::Kafka;
+use crate::node::{CONTROLLER_ID, Node, Options, Role, new_cluster_id};
+use crate::port::Port;
+use crate::proxy::Proxy;
+use crate::support::must;
+
+/// A broker of one test's own, killed on drop. It derefs to [`Kafka`].
+#[derive(Debug)]
+pub struct Broker {
+    kafka: Kafka,
+    node: Node,
+    _controller: Port,
+}
+
+impl Broker {
+    /// Starts a broker with the default settings.
+    #[track_caller]
+    pub fn start() -> Self {
+        Self::builder().start()
+    }
+
+    /// Configures a broker.
+    pub fn builder() -> BrokerBuilder {
+        BrokerBuilder(Options::default())
+    }
+
+    /// The process, to stop, kill, freeze or restart.
+    pub fn node(&mut self) -> &mut Node {
+        &mut self.node
+    }
+
+    /// The proxy that [`BrokerBuilder::proxied`] asked for.
+    #[track_caller]
+    pub fn proxy(&self) -> &Proxy {
+        self.node.proxy()
+    }
+}
+
+impl Deref for Broker {
+    type Target = Kafka;
+
+    fn deref(&self) -> &Kafka {
+        &self.kafka
+    }
+}
+
+/// The settings of a [`Broker`].
+#[derive(Debug)]
+#[must_use]
+pub struct BrokerBuilder(Options);
+
+impl BrokerBuilder {
+    /// Sets a broker property.
+    pub fn set(mut self, key: &str, value: impl ToString) -> Self {
+        self.0.properties.insert(key.to_owned(), value.to_string());
+        self
+    }
+
+    /// Adds a listener that is reached, and advertised, through a [`Proxy`].
+    pub fn proxied(mut self) -> Self {
+        self.0.proxied = true;
+        self
+    }
+
+    /// Runs this release instead of [the one under test](crate::kafka_version).
+    pub fn version(mut self, version: &str) -> Self {
+        self.0.version = version.to_owned();
+        self
+    }
+
+    /// Listens on this port instead of any free one.
+    pub fn port(mut self, port: u16) -> Self {
+        self.0.port = Some(port);
+        self
+    }
+
+    /// Keeps its data in `dir`, from one broker to the next.
+    pub fn data_dir(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.0.data = Some(dir.into());
+        self
+    }
+
+    /// Replaces the JVM's flags, which by default favour a quick start over speed.
+    pub fn jvm_flags(mut self, flags: &[&str]) -> Self {
+        self.0.jvm = flags.iter().map(ToString::to_string).collect();
+        self
+    }
+
+    /// Starts the broker and waits until it serves.
+    #[track_caller]
+    pub fn start(self) -> Broker {
+        must(self.try_start())
+    }
+
+    /// Like [`BrokerBuilder::start`], for callers that are not tests.
+    pub fn try_start(self) -> Result<Broker> {
+        let controller = Port::any()?;
+        let cluster_id = new_cluster_id();
+        let mut node = Node::create(CONTROLLER_ID, Role::Both, &cluster_id, &controller, self.0)?;
+        node.await_started()?;
+        Ok(Broker {
+            kafka: Kafka::at(node.address()),
+            node,
+            _controller: controller,
+        })
+    }
+}
