@@ -1,0 +1,74 @@
+//! The checks that run before the tests.
+
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use klamm_testkit::tools;
+use serde::Deserialize;
+
+use crate::shell::{cargo, read, step};
+
+pub(crate) fn run() -> Result<()> {
+    step("rustfmt", &mut cargo(&["fmt", "--all", "--check"]))?;
+    step(
+        "clippy",
+        cargo(&["clippy", "--workspace", "--all-targets"]).args(["--", "-D", "warnings"]),
+    )?;
+    step(
+        "rustdoc",
+        cargo(&["doc", "--workspace", "--no-deps", "--lib"]).env("RUSTDOCFLAGS", "-D warnings"),
+    )?;
+    step("Published crates need no C compiler", &mut without_c()?)?;
+
+    step("ruff format", &mut python(&["ruff", "format", "--check"])?)?;
+    step("ruff check", &mut python(&["ruff", "check"])?)?;
+    step("mypy", &mut python(&["mypy", "--strict"])?)
+}
+
+/// C is compiled by build scripts, which `cargo check` runs too. A cached success cannot hide one,
+/// because the `cc` crate has cargo run its script again whenever `CC` changes.
+fn without_c() -> Result<Command> {
+    let mut check = cargo(&["check"]);
+    for package in published()? {
+        check.args(["--package", &package]);
+    }
+    check.env("CC", "false").env("CXX", "false");
+    Ok(check)
+}
+
+fn published() -> Result<Vec<String>> {
+    #[derive(Deserialize)]
+    struct Workspace {
+        packages: Vec<Package>,
+    }
+
+    #[derive(Deserialize)]
+    struct Package {
+        name: String,
+        /// The registries that it may go to: any if absent, none for `publish = false`.
+        publish: Option<Vec<String>>,
+    }
+
+    let json = read(&mut cargo(&["metadata", "--no-deps", "--format-version=1"]))?;
+    let packages = serde_json::from_str::<Workspace>(&json)?.packages;
+    let names: Vec<_> = packages
+        .into_iter()
+        .filter(|package| package.publish != Some(Vec::new()))
+        .map(|package| package.name)
+        .collect();
+    ensure!(!names.is_empty(), "the workspace publishes no crate");
+    Ok(names)
+}
+
+fn python(module_and_args: &[&str]) -> Result<Command> {
+    let target = tools::repository().join("target");
+    let mut python = tools::python()?;
+    python
+        .current_dir(tools::repository())
+        .env("RUFF_CACHE_DIR", target.join("ruff"))
+        .env("MYPY_CACHE_DIR", target.join("mypy"))
+        .arg("-m")
+        .args(module_and_args)
+        .arg("testkit/python");
+    Ok(python)
+}

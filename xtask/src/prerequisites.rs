@@ -1,0 +1,64 @@
+//! The programs that tasks need and cannot fetch.
+
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+pub(crate) struct Prerequisite {
+    name: &'static str,
+    /// A command that succeeds only if it is installed and recent enough.
+    probe: &'static [&'static str],
+    remedy: &'static str,
+}
+
+pub(crate) const JAVA: Prerequisite = Prerequisite {
+    name: "a JDK, 17 or later",
+    probe: &["javac", "--release", "17", "--version"],
+    remedy: "apt install default-jdk-headless, or brew install openjdk",
+};
+
+pub(crate) const MAVEN: Prerequisite = Prerequisite {
+    name: "Maven",
+    probe: &["mvn", "--version"],
+    remedy: "apt install maven, or brew install maven",
+};
+
+pub(crate) const PYTHON: Prerequisite = Prerequisite {
+    name: "Python 3.10 or later, with venv",
+    probe: &[
+        "python3",
+        "-c",
+        "import ensurepip, sys, venv; sys.exit(sys.version_info < (3, 10))",
+    ],
+    remedy: "apt install python3-venv, or brew install python",
+};
+
+pub(crate) const RUSTFMT: Prerequisite = Prerequisite {
+    name: "rustfmt",
+    probe: &["cargo", "fmt", "--version"],
+    remedy: "rustup component add rustfmt",
+};
+
+pub(crate) const CLIPPY: Prerequisite = Prerequisite {
+    name: "clippy",
+    probe: &["cargo", "clippy", "--version"],
+    remedy: "rustup component add clippy",
+};
+
+/// Fails with all that is missing, and how to get each.
+pub(crate) fn require(prerequisites: &[Prerequisite]) -> Result<()> {
+    let missing: String = prerequisites
+        .iter()
+        .filter(|prerequisite| !prerequisite.is_met())
+        .map(|missing| format!("\n  {}: {}", missing.name, missing.remedy))
+        .collect();
+    ensure!(missing.is_empty(), "please install{missing}");
+    Ok(())
+}
+
+impl Prerequisite {
+    fn is_met(&self) -> bool {
+        let output = Command::new(self.probe[0]).args(&self.probe[1..]).output();
+        output.is_ok_and(|output| output.status.success())
+    }
+}
