@@ -302,9 +302,8 @@ impl ConsumerGroup {
         }
         let joining = request.member_epoch == JOIN_EPOCH;
         if joining && let Some((holder, member)) = self.holder_of(request) {
-            // Before 4.4, even the same member must wait for its own session to end.
-            let rejoins = *holder == id && context.config.release >= Release::V4_4;
-            if member.epoch != AWAY_EPOCH && !rejoins {
+            // Even the same member, after a lost response, must leave first or wait to expire.
+            if member.epoch != AWAY_EPOCH {
                 return Err(ResponseError::UnreleasedInstanceId);
             }
             let mut member = self.members.remove(&holder.clone()).unwrap_or_default();
