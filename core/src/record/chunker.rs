@@ -195,17 +195,13 @@ impl<'a> Validator<'a> {
         let (mut bytes, mut next_delta, mut taken) = (self.bytes, self.next_delta, 0);
         while taken < records {
             let mut rest = bytes;
-            let valid = Fields::read(&mut rest).filter(|fields| {
-                (next_delta..=self.last_delta).contains(&fields.offset_delta)
-                    && fields.has_valid_headers()
-            });
-            let Some(fields) = valid else {
+            let Some(delta) = check(&mut rest, next_delta, self.last_delta) else {
                 return Err(fault(self.count, self.left - taken, bytes));
             };
             if rest.len() < must_remain {
                 break;
             }
-            (bytes, next_delta) = (rest, fields.offset_delta + 1);
+            (bytes, next_delta) = (rest, delta + 1);
             taken += 1;
         }
         (self.bytes, self.next_delta) = (bytes, next_delta);
@@ -231,6 +227,14 @@ impl<'a> Validator<'a> {
         }
         Ok(())
     }
+}
+
+/// Takes one record off `bytes`, and returns its offset delta if it is sound.
+#[inline(always)]
+fn check(bytes: &mut &[u8], lowest: usize, highest: usize) -> Option<usize> {
+    let fields = Fields::read(bytes)?;
+    let delta = fields.offset_delta;
+    (lowest <= delta && delta <= highest && fields.has_valid_headers()).then_some(delta)
 }
 
 /// What is wrong when `left` of `count` records cannot be made of `bytes`.

@@ -36,7 +36,12 @@ impl<'a> Fields<'a> {
         let Some(count) = varint::read_count(&mut bytes) else {
             return false;
         };
-        (0..count).all(|_| read_header(&mut bytes).is_some()) && bytes.is_empty()
+        for _ in 0..count {
+            if read_header(&mut bytes).is_none() {
+                return false;
+            }
+        }
+        bytes.is_empty()
     }
 }
 
