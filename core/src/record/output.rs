@@ -12,7 +12,7 @@ use super::{CorruptionCause, Limits};
 use crate::{Buffer, Pool};
 
 /// Buffers above this size come in multiples of it, so that the pool holds few different sizes.
-const GRAIN: usize = 64 << 10;
+const GRAIN: usize = 32 << 10;
 /// A loose upper bound on a batch's size is followed up to this much...
 const MODEST_GUESS: usize = 1 << 20;
 /// ...or up to this many times the compressed size. Beyond that, the data has to prove it.
@@ -73,7 +73,7 @@ impl<'a> Output<'a> {
         Ok(self.buffer.as_ref().map(|all| (start, &all[start..end])))
     }
 
-    /// Shares the first `len` bytes. They move to a smaller buffer rather than pin a half-empty one.
+    /// Shares the first `len` bytes. They move rather than pin a buffer that is half empty.
     pub(super) fn finish(self, len: usize) -> Bytes {
         match self.buffer {
             Some(buffer) if len >= buffer.len() / 2 => buffer.freeze(),

@@ -7,7 +7,7 @@ use super::{Failure, Size, take, take_array};
 
 /// Starts Java's framing. No raw block starts so, since a block cannot open with a copy.
 const MAGIC: &[u8] = b"\x82SNAPPY\0";
-/// Two version numbers follow the magic. Some clients write them little-endian, so they are ignored.
+/// Two version numbers follow the magic. Some clients write them little-endian, so we ignore them.
 const VERSIONS: [u8; 8] = [0, 0, 0, 1, 0, 0, 0, 1];
 const CHUNK_SIZE: usize = 32 << 10;
 /// The most that a block can expand: three bytes can copy 64.
