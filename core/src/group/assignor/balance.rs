@@ -18,25 +18,24 @@
 //! search follows only steps that agree with those bounds, and one that fails raises them.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeSet, BinaryHeap};
 
 /// One member's part of one pool.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) struct Share {
-    pub(super) member: usize,
     pub(super) pool: usize,
     /// How many of the pool's partitions it had before.
-    pub(super) owned: usize,
+    pub(super) owned: u32,
     /// How many it gets. This starts at 0.
-    pub(super) taken: usize,
+    pub(super) taken: u32,
 }
 
-/// Fills in `taken`. There is a share for each subscriber of each pool.
-pub(super) fn balance(members: usize, pool_sizes: &[usize], shares: &mut [Share]) {
-    let mut network = Network::new(members, pool_sizes, shares);
+/// Fills in `taken`. Each member has a share for each pool that it subscribes to.
+pub(super) fn balance(pool_sizes: &[usize], shares: &mut [Vec<Share>]) {
     let mut unplaced: usize = pool_sizes.iter().sum();
     // Fewest partitions first, and then the cheapest chain.
-    let mut queue = BinaryHeap::from_iter((0..members).map(|member| Reverse((0, 0, member))));
+    let mut queue = BinaryHeap::from_iter((0..shares.len()).map(|member| Reverse((0, 0, member))));
+    let mut network = Network::new(pool_sizes, shares);
     while unplaced > 0
         && let Some(Reverse((mut load, bound, member))) = queue.pop()
     {
@@ -51,142 +50,161 @@ pub(super) fn balance(members: usize, pool_sizes: &[usize], shares: &mut [Share]
     }
 }
 
+/// A member, and the index of one of its shares.
+type Edge = (usize, usize);
+
 struct Network<'a> {
-    members: usize,
+    shares: &'a mut [Vec<Share>],
+    /// For each pool, the shares that have taken something.
+    holders: Vec<BTreeSet<Edge>>,
     /// The members, and then the pools.
     nodes: Vec<Node>,
-    /// Each node's shares.
-    edges: Vec<Vec<usize>>,
-    shares: &'a mut [Share],
     /// Counts searches.
     search: usize,
-    visited: Vec<usize>,
-    pending: Vec<usize>,
 }
 
-#[derive(Clone, Copy)]
 struct Node {
     /// A pool's partitions that nobody has taken yet.
     spare: usize,
     /// No chain from here costs less. `None` once it is known that there is no chain.
     bound: Option<i32>,
-    /// The last search that came here, and the share by which it came.
+    /// The last search that came here, and how it came.
     seen_in: usize,
-    via: usize,
+    via: Edge,
+}
+
+struct Step {
+    edge: Edge,
+    to: usize,
+    cost: i32,
 }
 
 impl<'a> Network<'a> {
-    fn new(members: usize, pool_sizes: &[usize], shares: &'a mut [Share]) -> Self {
-        let spares = std::iter::repeat_n(&0, members).chain(pool_sizes);
-        let nodes = Vec::from_iter(spares.map(|&spare| Node {
+    fn new(pool_sizes: &[usize], shares: &'a mut [Vec<Share>]) -> Self {
+        let spares = std::iter::repeat_n(&0, shares.len()).chain(pool_sizes);
+        let nodes = spares.map(|&spare| Node {
             spare,
             bound: Some(0),
             seen_in: 0,
-            via: 0,
-        }));
-        let mut edges = vec![Vec::new(); nodes.len()];
-        for (index, share) in shares.iter().enumerate() {
-            edges[share.member].push(index);
-            edges[members + share.pool].push(index);
-        }
+            via: (0, 0),
+        });
         Self {
-            members,
-            nodes,
-            edges,
+            nodes: nodes.collect(),
+            holders: vec![BTreeSet::new(); pool_sizes.len()],
             shares,
             search: 0,
-            visited: Vec::new(),
-            pending: Vec::new(),
         }
     }
 
-    /// Gives `member` one more partition if that costs no more than its bound. Otherwise raises it.
+    /// Gives `member` one more partition if that costs no more than its bound.
+    ///
+    /// Otherwise raises the bound until it is exact or there is no chain. Stopping sooner would let
+    /// two members with no chain raise each other's bounds for ever.
     fn grow(&mut self, member: usize) -> bool {
-        let Some(mut node) = self.find_spare(member) else {
-            self.settle(member);
-            return false;
-        };
+        let mut raised = false;
+        while self.nodes[member].bound.is_some() {
+            match self.find_spare(member) {
+                Ok(_) if raised => break,
+                Ok(pool) => {
+                    self.hand_along(pool, member);
+                    return true;
+                }
+                Err(visited) => self.raise(&visited),
+            }
+            raised = true;
+        }
+        false
+    }
+
+    /// Searches depth first, by steps that have no slack, for a pool with a partition to spare.
+    /// Returns its node, or else the nodes that were visited.
+    fn find_spare(&mut self, member: usize) -> Result<usize, Vec<usize>> {
+        self.search += 1;
+        self.nodes[member].seen_in = self.search;
+        let (mut pending, mut visited) = (vec![member], Vec::new());
+        while let Some(node) = pending.pop() {
+            visited.push(node);
+            for step in steps(self.shares, &self.holders, node) {
+                if self.slack(node, &step) != Some(0) {
+                    continue;
+                }
+                let reached = &mut self.nodes[step.to];
+                (reached.seen_in, reached.via) = (self.search, step.edge);
+                if reached.spare > 0 {
+                    return Ok(step.to);
+                }
+                pending.push(step.to);
+            }
+        }
+        Err(visited)
+    }
+
+    /// Moves one partition along each step of the chain that the search found.
+    fn hand_along(&mut self, mut node: usize, member: usize) {
+        let members = self.shares.len();
         self.nodes[node].spare -= 1;
         while node != member {
-            let share = &mut self.shares[self.nodes[node].via];
-            if node < self.members {
+            let edge @ (holder, index) = self.nodes[node].via;
+            let share = &mut self.shares[holder][index];
+            if node == holder {
                 share.taken -= 1;
-                node = self.members + share.pool;
+                node = members + share.pool;
             } else {
                 share.taken += 1;
-                node = share.member;
+                node = holder;
             }
-        }
-        true
-    }
-
-    /// After a failed search, raises `member`'s bound until it is exact or there is no chain.
-    ///
-    /// Stopping sooner would let two members with no chain raise each other's bounds for ever.
-    fn settle(&mut self, member: usize) {
-        self.raise_visited();
-        while self.nodes[member].bound.is_some() && self.find_spare(member).is_none() {
-            self.raise_visited();
+            match share.taken {
+                0 => self.holders[share.pool].remove(&edge),
+                _ => self.holders[share.pool].insert(edge),
+            };
         }
     }
 
-    /// Searches depth first for a pool with a partition to spare, by steps that have no slack.
-    fn find_spare(&mut self, member: usize) -> Option<usize> {
-        self.search += 1;
-        self.visited.clear();
-        self.pending.clear();
-        self.nodes[member].seen_in = self.search;
-        self.pending.push(member);
-        while let Some(node) = self.pending.pop() {
-            self.visited.push(node);
-            for &share in &self.edges[node] {
-                let Some((to, 0)) = self.step(node, share) else {
-                    continue;
-                };
-                let reached = &mut self.nodes[to];
-                (reached.seen_in, reached.via) = (self.search, share);
-                if reached.spare > 0 {
-                    return Some(to);
-                }
-                self.pending.push(to);
-            }
-        }
-        None
-    }
-
-    /// Every chain from a node of the failed search has to leave its nodes, and so pays at least
-    /// the least slack of the steps that do.
-    fn raise_visited(&mut self) {
-        let exits = self.visited.iter().flat_map(|&node| {
-            let (this, shares) = (&*self, self.edges[node].iter());
-            shares.filter_map(move |&share| this.step(node, share))
-        });
-        let least = exits.map(|(_, slack)| slack).min();
-        for &node in &self.visited {
+    /// Every chain from a node of a failed search has to leave its nodes, and so pays at least the
+    /// least slack of the steps that do.
+    fn raise(&mut self, visited: &[usize]) {
+        let least_from = |&node: &usize| {
+            let steps = steps(self.shares, &self.holders, node);
+            steps.filter_map(|step| self.slack(node, &step)).min()
+        };
+        let least = visited.iter().filter_map(least_from).min();
+        for &node in visited {
             let bound = &mut self.nodes[node].bound;
             *bound = bound.zip(least).map(|(bound, slack)| bound + slack);
         }
     }
 
-    /// Where a share leads from `node`, and by how much that step exceeds the bounds.
-    ///
-    /// `None` if it cannot be taken, or leads to where this search has been.
+    /// By how much a step exceeds the bounds, unless it leads nowhere or to a node already seen.
     #[inline]
-    fn step(&self, node: usize, share: usize) -> Option<(usize, i32)> {
-        let share = &self.shares[share];
-        let (to, cost) = if node < self.members {
-            (
-                self.members + share.pool,
-                i32::from(share.taken >= share.owned),
-            )
-        } else if share.taken > 0 {
-            (share.member, -i32::from(share.taken > share.owned))
-        } else {
-            return None;
-        };
-        if self.nodes[to].seen_in == self.search {
+    fn slack(&self, from: usize, step: &Step) -> Option<i32> {
+        let to = &self.nodes[step.to];
+        if to.seen_in == self.search {
             return None;
         }
-        Some((to, cost + self.nodes[to].bound? - self.nodes[node].bound?))
+        Some(step.cost + to.bound? - self.nodes[from].bound?)
     }
+}
+
+/// The steps that leave a node: to a member's pools, or to a pool's holders.
+fn steps<'a>(
+    shares: &'a [Vec<Share>],
+    holders: &'a [BTreeSet<Edge>],
+    node: usize,
+) -> impl Iterator<Item = Step> + 'a {
+    let own = shares.get(node).map_or(&[][..], Vec::as_slice);
+    let takes = own.iter().enumerate().map(move |(index, share)| Step {
+        edge: (node, index),
+        to: shares.len() + share.pool,
+        cost: i32::from(share.taken >= share.owned),
+    });
+    let holders = node.checked_sub(shares.len()).map(|pool| &holders[pool]);
+    let gives = holders.into_iter().flatten().map(|&(member, index)| {
+        let share = &shares[member][index];
+        Step {
+            edge: (member, index),
+            to: member,
+            cost: -i32::from(share.taken > share.owned),
+        }
+    });
+    takes.chain(gives)
 }

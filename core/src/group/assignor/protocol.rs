@@ -19,7 +19,7 @@ const VERSION: i16 = 3;
 pub struct Subscription {
     /// The topics that it wants.
     pub topics: BTreeSet<Topic>,
-    /// What its assignor sends: see [`Assignor::subscription_data`](super::Assignor::subscription_data).
+    /// What its assignor sends: see [`super::Assignor::subscription_data`].
     pub user_data: Option<Bytes>,
     /// The partitions that it still reads, which it does only in a cooperative rebalance.
     pub owned: BTreeSet<TopicPartition>,

@@ -1,5 +1,6 @@
 //! Members in a fixed order, and who subscribes to what.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use super::{Assignment, Member};
@@ -80,12 +81,15 @@ fn rank(member: &Member) -> (bool, Vec<u16>) {
 
 /// A binary search that is quickest near the front, where a sorted subscription's next topic is.
 fn gallop(topics: &[Wanted<'_>], topic: &Topic) -> Result<usize, usize> {
-    let mut end = 1;
-    while topics.get(end - 1).is_some_and(|last| last.topic < topic) {
-        end *= 2;
+    let (mut start, mut probe) = (0, 0);
+    while let Some(wanted) = topics.get(probe) {
+        match wanted.topic.cmp(topic) {
+            Ordering::Less => (start, probe) = (probe + 1, 2 * probe + 1),
+            Ordering::Equal => return Ok(probe),
+            Ordering::Greater => break,
+        }
     }
-    let start = end / 2;
-    topics[start..end.min(topics.len())]
+    topics[start..probe.min(topics.len())]
         .binary_search_by(|wanted| wanted.topic.cmp(topic))
         .map(|found| start + found)
         .map_err(|passed| start + passed)

@@ -145,26 +145,29 @@ fn place(roster: &Roster<'_>, owners: &BTreeMap<&TopicPartition, Owner>) -> Vec<
         pool.add(wanted, owners);
     }
 
-    let mut sizes = Vec::new();
-    let mut shares = Vec::new();
+    let mut shares = vec![Vec::new(); roster.members.len()];
     for (index, pool) in pools.values().enumerate() {
-        sizes.push(pool.owned.len() + pool.free.len());
-        let first = shares.len();
-        shares.extend(pool.subscribers.iter().map(|&member| Share {
-            member,
-            pool: index,
-            owned: 0,
-            taken: 0,
-        }));
-        for (place, _) in &pool.owned {
-            shares[first + place].owned += 1;
+        for (&member, owned) in pool.subscribers.iter().zip(pool.owned_counts()) {
+            shares[member].push(Share {
+                pool: index,
+                owned,
+                taken: 0,
+            });
         }
     }
-    balance(roster.members.len(), &sizes, &mut shares);
+    let sizes = pools
+        .values()
+        .map(|pool| pool.owned.len() + pool.free.len());
+    balance(&Vec::from_iter(sizes), &mut shares);
 
-    let shares = shares.chunk_by_mut(|one, next| one.pool == next.pool);
-    let pools = pools.into_values().zip(shares);
-    roster.assignments(pools.flat_map(|(pool, shares)| pool.deal(shares)))
+    let mut quotas = vec![Vec::new(); pools.len()];
+    for (member, shares) in shares.iter().enumerate() {
+        for share in shares.iter().filter(|share| share.taken > 0) {
+            quotas[share.pool].push((member, share.taken));
+        }
+    }
+    let pools = pools.into_values().zip(quotas);
+    roster.assignments(pools.flat_map(|(pool, quotas)| pool.deal(quotas)))
 }
 
 impl<'a> Pool<'a> {
@@ -186,30 +189,40 @@ impl<'a> Pool<'a> {
         }
     }
 
-    /// Picks the partitions that make up each share. Topics differ in how busy they are, so each
-    /// is spread over the members.
-    fn deal(mut self, shares: &mut [Share]) -> Vec<(usize, TopicPartition)> {
+    /// How many partitions each subscriber owns.
+    fn owned_counts(&self) -> Vec<u32> {
+        let mut counts = vec![0; self.subscribers.len()];
+        for &(place, _) in &self.owned {
+            counts[place] += 1;
+        }
+        counts
+    }
+
+    /// Picks the partitions that fill each member's quota. Topics differ in how busy they are, so
+    /// each is spread over the members.
+    fn deal(mut self, quotas: Vec<(usize, u32)>) -> Vec<(usize, TopicPartition)> {
+        let mut quotas = BTreeMap::from_iter(quotas);
         let mut placed = Vec::new();
         // A member with too many then gives up some of every topic, rather than all of one.
         self.owned.sort_by_key(|(_, owned)| owned.partition);
         for (place, partition) in self.owned {
-            match &mut shares[place] {
-                Share { taken: 0, .. } => self.free.push(partition),
-                share => {
-                    share.taken -= 1;
-                    placed.push((share.member, partition));
+            let member = self.subscribers[place];
+            match quotas.get_mut(&member) {
+                None | Some(0) => self.free.push(partition),
+                Some(quota) => {
+                    *quota -= 1;
+                    placed.push((member, partition));
                 }
             }
         }
 
         self.free.sort_unstable();
-        let mut turns = VecDeque::from_iter(shares.iter_mut().filter(|share| share.taken > 0));
+        let mut turns = VecDeque::from_iter(quotas.into_iter().filter(|&(_, quota)| quota > 0));
         for partition in self.free {
-            let share = turns.pop_front().expect("the shares add up to the pool");
-            placed.push((share.member, partition));
-            share.taken -= 1;
-            if share.taken > 0 {
-                turns.push_back(share);
+            let (member, quota) = turns.pop_front().expect("the quotas add up to the pool");
+            placed.push((member, partition));
+            if quota > 1 {
+                turns.push_back((member, quota - 1));
             }
         }
         placed
