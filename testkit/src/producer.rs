@@ -23,7 +23,7 @@ pub enum Codec {
 }
 
 impl Codec {
-    /// Every codec, and none.
+    /// Every codec, in the order of their ids on the wire.
     pub const ALL: [Self; 5] = [Self::None, Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd];
 
     /// The value for `compression.type`.

@@ -39,7 +39,7 @@ mod full {
     fn a_cluster_moves_leaders_and_the_coordinator_and_fails_over() {
         let mut cluster = Cluster::start();
         let topic = cluster.topic(&unique("topic"));
-        let topic = topic.assignment(&[&[1, 2], &[1]]).create();
+        let topic = topic.assignment(&[&[1, 2], &[1, 2]]).create();
         cluster.produce_numbered(&topic, 0..2, 0..3);
         let leaders = |cluster: &Cluster| -> Vec<_> {
             let partitions = cluster.partitions(&topic);
