@@ -20,6 +20,15 @@ pub(crate) fn run() -> Result<()> {
     )?;
     step("Published crates need no C compiler", &mut without_c()?)?;
 
+    // The benchmark's Rust clients are too slow to build for more than this.
+    let mut format_bench = cargo(&["fmt", "--check"]);
+    format_bench.current_dir(tools::repository().join("bench"));
+    step("rustfmt in bench/", &mut format_bench)?;
+    eprintln!("==> javac, with every lint");
+    for sources in ["testkit/java", "bench/java"] {
+        tools::java_classes(&tools::repository().join(sources))?;
+    }
+
     step("ruff format", &mut python(&["ruff", "format", "--check"])?)?;
     step("ruff check", &mut python(&["ruff", "check"])?)?;
     step("mypy", &mut python(&["mypy", "--strict"])?)

@@ -1,5 +1,6 @@
 //! Klamm's development tasks: `cargo xtask help`.
 
+mod bench;
 mod kafka;
 mod lint;
 mod prerequisites;
@@ -21,7 +22,21 @@ cargo xtask test [OPTIONS] [-- CARGO TEST ARGUMENTS]
 cargo xtask kafka [--version VERSION] [--port PORT]
     Runs an empty broker on loopback until Ctrl-C (4.4.0, on port 9092).
 
-Downloads are kept in target/kafka, or in the directory that KLAMM_CACHE names.";
+cargo xtask bench [build | load | run | serve] [OPTIONS] [-- COMMAND]
+    Builds the clients, writes the topics that are missing, and measures.
+    build              only builds the clients
+    load               only writes the topics
+    run                measures without building
+    serve              runs the broker until Ctrl-C, or for as long as COMMAND runs,
+                       which finds its addresses in KLAMM_KAFKA and KLAMM_KAFKA_FAR
+    -w, --workloads    any of tiny,small,kib,large,json-lz4,json-snappy,json-zstd,
+                       json-gzip,wide,unbatched,far (all)
+    -c, --clients      any of floor,klamm,java,franz-go,rdkafka,barnabas (all)
+    --passes N         timed passes, of which the median counts (3)
+    --port PORT        the broker's port (any that is free)
+    -X KEY=VALUE       a setting for Klamm; may be repeated
+
+Downloads and the benchmark's topics are kept in target/kafka, or where KLAMM_CACHE says.";
 
 fn main() -> ExitCode {
     match run(Parser::from_env()) {
@@ -37,6 +52,7 @@ fn run(mut args: Parser) -> Result<()> {
     match args.next()? {
         Some(Arg::Value(task)) if task == "test" => test::run(args),
         Some(Arg::Value(task)) if task == "kafka" => kafka::run(args),
+        Some(Arg::Value(task)) if task == "bench" => bench::run(args),
         Some(Arg::Value(task)) if task == "help" => other(Arg::Long("help")),
         Some(arg) => other(arg),
         None => bail!("name a task\n\n{USAGE}"),

@@ -45,6 +45,22 @@ pub(crate) const CLIPPY: Prerequisite = Prerequisite {
     remedy: "rustup component add clippy",
 };
 
+pub(crate) const GO: Prerequisite = Prerequisite {
+    name: "Go",
+    probe: &["go", "version"],
+    remedy: "see https://go.dev/doc/install",
+};
+
+pub(crate) const C_TOOLCHAIN: Prerequisite = Prerequisite {
+    name: "C and C++ compilers, and make",
+    probe: &[
+        "sh",
+        "-c",
+        "cc --version && c++ --version && make --version",
+    ],
+    remedy: "apt install build-essential",
+};
+
 /// Fails with all that is missing, and how to get each.
 pub(crate) fn require(prerequisites: &[Prerequisite]) -> Result<()> {
     let missing: String = prerequisites

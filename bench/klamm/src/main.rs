@@ -1,0 +1,32 @@
+//! Klamm on its defaults: it polls, acknowledges, and commits in the background.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use bench_harness::{Pass, Tally};
+use klamm_std::{Consumer, ConsumerConfig};
+
+fn main() -> Result<()> {
+    bench_harness::run(read)
+}
+
+fn read(pass: &Pass<'_>) -> Result<()> {
+    let required = [
+        ("bootstrap.servers", pass.bootstrap),
+        ("group.id", pass.group.as_str()),
+    ];
+    let config = ConsumerConfig::from_pairs(required.iter().chain(pass.settings).copied())?;
+    let mut consumer = Consumer::new(config)?;
+    consumer.subscribe([pass.topic])?;
+
+    let mut tally = Tally::default();
+    while tally.records < pass.records {
+        let records = consumer.poll(Duration::from_secs(1))?;
+        for record in &records {
+            tally.add(record.offset().get(), record.key(), record.value());
+        }
+        records.ack();
+    }
+    pass.finish(tally)?;
+    Ok(consumer.close()?)
+}
