@@ -163,7 +163,7 @@ impl Meter {
         })
     }
 
-    fn charge(&self, bytes: usize) -> Charge {
+    pub(crate) fn charge(&self, bytes: usize) -> Charge {
         self.0.fetch_add(bytes, Ordering::Relaxed);
         Charge {
             meter: self.clone(),
@@ -172,7 +172,9 @@ impl Meter {
     }
 }
 
-struct Charge {
+/// Bytes that count on a [`Meter`] until this is dropped.
+#[derive(Debug)]
+pub(crate) struct Charge {
     meter: Meter,
     bytes: usize,
 }

@@ -1,0 +1,337 @@
+//! All of a client's connections: dialling, deadlines and backoff.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use bytes::Bytes;
+use fastrand::Rng;
+use tracing::{debug, info, warn};
+
+use super::connection::Connection;
+use crate::backoff::Backoff;
+use crate::config::ClientConfig;
+use crate::wire::{Reply, Request, Versions};
+use crate::{Address, CloseReason, ConnId, Input, Link, Output, Pool, Time};
+
+/// A broker serves one request at a time per connection, so what may wait long gets its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Lane {
+    /// Metadata and other lookups.
+    Control,
+    /// Membership. A JoinGroup is held for as long as the rebalance takes.
+    Group,
+    /// Commits, and reading them back.
+    Offsets,
+    Fetch(u8),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Route {
+    pub(super) address: Address,
+    pub(super) lane: Lane,
+}
+
+pub(super) enum Notice<T> {
+    Reply(T, Reply),
+    /// A dial failed, or a connection ended with requests in flight.
+    Failed {
+        address: Address,
+        reason: CloseReason,
+        established: bool,
+    },
+}
+
+/// What a client has sent and received since it was created.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Traffic {
+    /// Requests sent, handshakes included.
+    pub requests: u64,
+    /// Responses received.
+    pub responses: u64,
+    /// Bytes of the frames sent.
+    pub bytes_sent: u64,
+    /// Bytes of the frames received.
+    pub bytes_received: u64,
+    /// Connections dialled.
+    pub connections: u64,
+    /// Connections that could not be opened, or ended with requests in flight.
+    pub connection_failures: u64,
+}
+
+/// How one address has been doing.
+pub(super) struct Peer {
+    backoff: Backoff,
+    pub(super) ever_reached: bool,
+    pub(super) outage: Option<Outage>,
+}
+
+pub(super) struct Outage {
+    pub(super) since: Time,
+    pub(super) reason: CloseReason,
+}
+
+pub(super) struct Network<T> {
+    config: ClientConfig,
+    pool: Pool,
+    rng: Rng,
+    peers: BTreeMap<Address, Peer>,
+    routes: BTreeMap<Route, ConnId>,
+    connections: BTreeMap<ConnId, (Route, Connection<T>)>,
+    outputs: VecDeque<Output>,
+    notices: VecDeque<Notice<T>>,
+    traffic: Traffic,
+}
+
+impl<T> Network<T> {
+    pub(super) fn new(config: ClientConfig, pool: Pool, rng: Rng) -> Self {
+        Self {
+            config,
+            pool,
+            rng,
+            peers: BTreeMap::new(),
+            routes: BTreeMap::new(),
+            connections: BTreeMap::new(),
+            outputs: VecDeque::new(),
+            notices: VecDeque::new(),
+            traffic: Traffic::default(),
+        }
+    }
+
+    /// The broker's versions when `route` can take a request now. Otherwise it is dialled.
+    pub(super) fn ready(&mut self, now: Time, route: &Route) -> Option<&Versions> {
+        if self.can_dial(now, route) {
+            self.dial(now, route);
+        }
+        self.connection(route)?.ready(now)
+    }
+
+    pub(super) fn can_dial(&self, now: Time, route: &Route) -> bool {
+        let rested = |peer: &Peer| peer.backoff.is_over(now);
+        !self.routes.contains_key(route) && self.peer(&route.address).is_none_or(rested)
+    }
+
+    /// The routes in `lane`, open or still opening.
+    pub(super) fn lane(&self, lane: Lane) -> impl Iterator<Item = (&Route, &Connection<T>)> {
+        let all = self.connections.values().map(|(route, conn)| (route, conn));
+        all.filter(move |(route, _)| route.lane == lane)
+    }
+
+    /// Sends on a route that has just been found [ready](Self::ready).
+    pub(super) fn send(&mut self, now: Time, route: &Route, request: &Request, tag: T) {
+        let id = self.routes.get(route).copied();
+        match id.and_then(|id| Some((id, self.connections.get_mut(&id)?))) {
+            Some((id, (_, connection))) => {
+                connection.send(now, request, tag);
+                self.flush(id);
+            }
+            None => self.notices.push_back(Notice::Reply(tag, Reply::Lost)),
+        }
+    }
+
+    /// Closes what `unwanted` picks by route and idleness. Requests are lost, and nobody is blamed.
+    pub(super) fn hang_up_where(&mut self, unwanted: impl Fn(&Route, bool) -> bool) {
+        let picked = self.connections.iter().filter(|(_, (route, c))| unwanted(route, c.is_idle()));
+        for id in picked.map(|(&id, _)| id).collect::<Vec<_>>() {
+            self.close(id);
+        }
+    }
+
+    pub(super) fn route_of(&self, id: ConnId) -> Option<&Route> {
+        self.connections.get(&id).map(|(route, _)| route)
+    }
+
+    pub(super) fn handle(&mut self, now: Time, input: Input) {
+        let (id, outcome) = match input {
+            Input::Connected(id) => {
+                let connection = self.connections.get_mut(&id);
+                (id, connection.map_or(Ok(()), |(_, c)| c.handle_connected(now)))
+            }
+            Input::Frame(id, frame) => (id, self.handle_frame(now, id, frame)),
+            Input::Closed(id, reason) => (id, Err(reason)),
+            Input::WallClock(_) => return,
+        };
+        match outcome {
+            Ok(()) => self.flush(id),
+            Err(reason) => self.fail(now, id, reason),
+        }
+    }
+
+    pub(super) fn handle_timeout(&mut self, now: Time) {
+        let mut ended = Vec::new();
+        for (&id, (_, connection)) in &self.connections {
+            if let Some((_, step)) = connection.deadline().filter(|&(at, _)| now >= at) {
+                ended.push((id, Some(step)));
+            } else if self.retire_at(connection).is_some_and(|at| now >= at) {
+                ended.push((id, None));
+            }
+        }
+        for (id, late_step) in ended {
+            match late_step {
+                Some(step) => self.fail(now, id, CloseReason::TimedOut(step)),
+                None => self.close(id),
+            }
+        }
+    }
+
+    pub(super) fn next_deadline(&self, now: Time) -> Option<Time> {
+        let connections = self.connections.values().flat_map(|(_, connection)| {
+            [
+                connection.deadline().map(|(at, _)| at),
+                self.retire_at(connection),
+                Some(connection.throttled_until()),
+            ]
+        });
+        let peers = self.peers.values().map(|peer| Some(peer.backoff.until()));
+        now.next_of(connections.chain(peers))
+    }
+
+    pub(super) fn poll_output(&mut self) -> Option<Output> {
+        self.outputs.pop_front()
+    }
+
+    pub(super) fn poll_notice(&mut self) -> Option<Notice<T>> {
+        self.notices.pop_front()
+    }
+
+    pub(super) fn peer(&self, address: &Address) -> Option<&Peer> {
+        self.peers.get(address)
+    }
+
+    pub(super) fn peers(&self) -> impl Iterator<Item = (&Address, &Peer)> {
+        self.peers.iter()
+    }
+
+    pub(super) fn retain_peers(&mut self, keep: impl Fn(&Address) -> bool) {
+        self.peers.retain(|address, _| keep(address));
+    }
+
+    pub(super) fn traffic(&self) -> Traffic {
+        self.traffic
+    }
+
+    fn connection(&self, route: &Route) -> Option<&Connection<T>> {
+        let (_, connection) = self.connections.get(self.routes.get(route)?)?;
+        Some(connection)
+    }
+
+    /// We close an idle socket before a broker or a load balancer does so in silence.
+    fn retire_at(&self, connection: &Connection<T>) -> Option<Time> {
+        Some(connection.idle_since()? + self.config.max_idle)
+    }
+
+    fn dial(&mut self, now: Time, route: &Route) {
+        debug!(address = %route.address, lane = ?route.lane, "connecting");
+        let id = ConnId(self.traffic.connections);
+        self.traffic.connections += 1;
+        self.routes.insert(route.clone(), id);
+        let connection = Connection::new(now, &self.config);
+        self.connections.insert(id, (route.clone(), connection));
+        self.outputs.push_back(Output::Connect {
+            conn: id,
+            address: route.address.clone(),
+            link: Link::new(self.pool.clone(), self.config.max_frame),
+        });
+    }
+
+    fn handle_frame(&mut self, now: Time, id: ConnId, frame: Bytes) -> Result<(), CloseReason> {
+        let Some((route, connection)) = self.connections.get_mut(&id) else {
+            return Ok(());
+        };
+        self.traffic.responses += 1;
+        self.traffic.bytes_received += frame.len() as u64;
+        let answered = connection.handle_frame(now, frame)?;
+        if !connection.is_established() {
+            return Ok(());
+        }
+
+        let address = route.address.clone();
+        let peer = self.peer_mut(&address);
+        peer.ever_reached = true;
+        if peer.outage.take().is_some() {
+            info!(%address, "the broker answers again");
+        }
+        // Only real work ends the backoff: a broker may shake hands and then drop every request.
+        if let Some((tag, reply)) = answered {
+            peer.backoff.reset();
+            self.notices.push_back(Notice::Reply(tag, reply));
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self, conn: ConnId) {
+        let Some((_, connection)) = self.connections.get_mut(&conn) else {
+            return;
+        };
+        while let Some(frame) = connection.take_frame() {
+            self.traffic.requests += 1;
+            self.traffic.bytes_sent += frame.len() as u64;
+            self.outputs.push_back(Output::Send { conn, frame });
+        }
+    }
+
+    fn fail(&mut self, now: Time, id: ConnId, reason: CloseReason) {
+        let Some((route, connection)) = self.connections.get(&id) else {
+            return;
+        };
+        let (address, established) = (route.address.clone(), connection.is_established());
+        // Brokers close idle sockets as a matter of course.
+        if !connection.is_idle() {
+            let reason = match reason {
+                CloseReason::Eof if !established => CloseReason::Protocol(
+                    "it closed the connection during the handshake, so it may expect TLS or not \
+                     be a Kafka broker"
+                        .into(),
+                ),
+                other => other,
+            };
+            self.blame(now, &address, reason.clone());
+            self.notices.push_back(Notice::Failed {
+                address,
+                reason,
+                established,
+            });
+        } else {
+            // Still, a peer that hangs up after every handshake must not be redialled in a loop.
+            self.rest(now, &address);
+        }
+        self.close(id);
+    }
+
+    fn blame(&mut self, now: Time, address: &Address, reason: CloseReason) {
+        self.traffic.connection_failures += 1;
+        self.rest(now, address);
+        let peer = self.peer_mut(address);
+        let since = peer.outage.as_ref().map(|outage| outage.since);
+        if since.is_none() {
+            warn!(%address, %reason, "the connection failed; retrying");
+        }
+        let since = since.unwrap_or(now);
+        peer.outage = Some(Outage { since, reason });
+    }
+
+    /// Several lanes that fail together count as one failure.
+    fn rest(&mut self, now: Time, address: &Address) {
+        let backoff = &mut self.peer_mut(address).backoff;
+        if backoff.is_over(now) {
+            backoff.fail(now);
+        }
+    }
+
+    fn close(&mut self, id: ConnId) {
+        let Some((route, connection)) = self.connections.remove(&id) else {
+            return;
+        };
+        self.routes.remove(&route);
+        self.outputs.push_back(Output::Close(id));
+        let lost = connection.into_tags();
+        self.notices.extend(lost.map(|tag| Notice::Reply(tag, Reply::Lost)));
+    }
+
+    fn peer_mut(&mut self, address: &Address) -> &mut Peer {
+        self.peers.entry(address.clone()).or_insert_with(|| Peer {
+            backoff: Backoff::new(self.config.reconnect, self.rng.u64(..)),
+            ever_reached: false,
+            outage: None,
+        })
+    }
+}

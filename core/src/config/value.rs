@@ -1,0 +1,92 @@
+//! Reading the value of a key. An error says what would have been right.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use crate::Address;
+
+/// Kafka's protocol carries sizes and times as 32-bit integers.
+const LARGEST: usize = i32::MAX as usize;
+
+pub(crate) fn number(value: &str, range: RangeInclusive<usize>) -> Result<usize, String> {
+    let (min, max) = (range.start(), range.end());
+    value
+        .parse()
+        .ok()
+        .filter(|number| range.contains(number))
+        .ok_or_else(|| format!("{value:?} is not a whole number from {min} to {max}"))
+}
+
+pub(crate) fn at_least(value: &str, min: usize) -> Result<usize, String> {
+    number(value, min..=LARGEST)
+}
+
+pub(crate) fn millis(value: &str, min: usize) -> Result<Duration, String> {
+    at_least(value, min).map(|millis| Duration::from_millis(millis as u64))
+}
+
+pub(crate) fn flag(value: &str) -> Result<bool, String> {
+    one_of(value, &[("true", true), ("false", false)])
+}
+
+pub(crate) fn one_of<T: Clone>(value: &str, choices: &[(&str, T)]) -> Result<T, String> {
+    let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(value));
+    found.map(|(_, choice)| choice.clone()).ok_or_else(|| {
+        let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
+        format!("{value:?} is not one of {}", names.join(", "))
+    })
+}
+
+/// Text that goes on the wire, where it has a 16-bit length. Empty text means "not set".
+pub(crate) fn name(value: &str) -> Result<Option<String>, String> {
+    if value.len() > i16::MAX as usize {
+        return Err(format!("is longer than {} bytes", i16::MAX));
+    }
+    Ok((!value.is_empty()).then(|| value.to_owned()))
+}
+
+pub(crate) fn list(value: &str) -> impl Iterator<Item = &str> {
+    value.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+/// `host`, `host:port` or `[ipv6]:port`, after an optional listener name as in `PLAINTEXT://`.
+pub(crate) fn address(value: &str) -> Result<Address, String> {
+    let rest = value.split_once("://").map_or(value, |(_, rest)| rest);
+    let (host, port) = match rest.rsplit_once(':') {
+        Some((host, port)) if !rest.ends_with(']') => (host, port.parse().ok()),
+        _ => (rest, Some(9092)),
+    };
+    let bracketed = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
+    let host = bracketed.unwrap_or(host);
+    let allowed = |c: char| c.is_alphanumeric() || "-._:%".contains(c);
+    match port {
+        Some(port @ 1..) if !host.is_empty() && host.chars().all(allowed) => {
+            Ok(Address::new(host, port))
+        }
+        _ => Err(format!("{value:?} is not host:port")),
+    }
+}
+
+/// The ISO 8601 durations that Java reads: days, hours, minutes and seconds, as in `P1DT12H`.
+pub(crate) fn iso_duration(value: &str) -> Result<Duration, String> {
+    let read = || {
+        let upper = value.to_ascii_uppercase();
+        let rest = upper.strip_prefix('P').filter(|rest| !rest.ends_with('T'))?;
+        let (date, time) = rest.split_once('T').unwrap_or((rest, ""));
+        let days = seconds_in(date, &[('D', 86_400.0)])?;
+        let within_day = seconds_in(time, &[('H', 3_600.0), ('M', 60.0), ('S', 1.0)])?;
+        Duration::try_from_secs_f64(days + within_day).ok().filter(|_| !rest.is_empty())
+    };
+    read().ok_or_else(|| format!("{value:?} is not a duration such as PT30M or P1DT12H"))
+}
+
+fn seconds_in(mut text: &str, units: &[(char, f64)]) -> Option<f64> {
+    let mut total = 0.0;
+    for &(unit, seconds) in units {
+        if let Some((count, rest)) = text.split_once(unit) {
+            total += seconds * count.parse::<f64>().ok().filter(|count| *count >= 0.0)?;
+            text = rest;
+        }
+    }
+    text.is_empty().then_some(total)
+}

@@ -1,0 +1,65 @@
+//! Checking and decompressing, as jobs that run outside the lock.
+
+use std::collections::BTreeMap;
+
+use super::queue::SegmentId;
+use crate::fetch::LaneId;
+use crate::record::{Decoded, Limits, Rest, Slice};
+use crate::{Pool, TopicPartition};
+
+/// One slice to decode.
+#[derive(Debug)]
+pub(crate) struct Decode {
+    pub(super) ticket: Ticket,
+    pub(super) slice: Slice,
+    pub(super) limits: Limits,
+    pub(super) pool: Pool,
+}
+
+/// Says where the outcome of a [`Decode`] belongs.
+#[derive(Debug)]
+pub(crate) struct Ticket {
+    pub(super) partition: TopicPartition,
+    pub(super) segment: SegmentId,
+    pub(super) decompresses: bool,
+}
+
+impl Decode {
+    pub(crate) fn run(self) -> (Ticket, Decoded) {
+        (self.ticket, self.slice.decode(&self.limits, &self.pool))
+    }
+
+    /// The outcome of a job that was never run, which leaves the slice for another.
+    pub(crate) fn decline(self) -> (Ticket, Decoded) {
+        let nothing = Decoded {
+            chunks: Vec::new(),
+            rest: Rest::More(self.slice),
+        };
+        (self.ticket, nothing)
+    }
+}
+
+/// The raw segments, oldest first within the lane that read them.
+///
+/// An entry may outlive its segment. Whoever takes it checks.
+#[derive(Debug, Default)]
+pub(super) struct Backlog(BTreeMap<LaneId, BTreeMap<SegmentId, TopicPartition>>);
+
+impl Backlog {
+    pub(super) fn insert(&mut self, lane: LaneId, id: SegmentId, partition: &TopicPartition) {
+        self.0.entry(lane).or_default().insert(id, partition.clone());
+    }
+
+    pub(super) fn oldest(&self, only: Option<LaneId>) -> Option<(LaneId, SegmentId, &TopicPartition)> {
+        let lanes = self.0.iter().filter(|(lane, _)| only.is_none_or(|only| only == **lane));
+        let fronts = lanes.filter_map(|(&lane, segments)| {
+            let (&id, partition) = segments.first_key_value()?;
+            Some((lane, id, partition))
+        });
+        fronts.min_by_key(|&(_, id, _)| id)
+    }
+
+    pub(super) fn remove(&mut self, lane: LaneId, id: SegmentId) -> Option<TopicPartition> {
+        self.0.get_mut(&lane)?.remove(&id)
+    }
+}

@@ -1,0 +1,76 @@
+//! ListOffsets.
+
+use std::collections::VecDeque;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
+use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
+
+use super::{Found, Key, LookupEvent, Question, Verdict};
+use crate::cluster::Metadata;
+use crate::topic::by_topic;
+use crate::wire::{Api, Request, Versions};
+use crate::{Error, LeaderEpoch, Position, Result, Topic, TopicPartition};
+
+const EARLIEST: i64 = -2;
+const LATEST: i64 = -1;
+/// The replica id of anyone who is not a broker.
+const CONSUMER: i32 = -1;
+
+pub(super) fn request(
+    read_committed: bool,
+    keys: &[Key],
+    versions: &Versions,
+    metadata: &Metadata,
+) -> Result<Request> {
+    let partitions = keys.iter().map(|key| {
+        let epoch = metadata.leader(&key.partition).and_then(|leader| leader.epoch);
+        let ask = ListOffsetsPartition::default()
+            .with_partition_index(key.partition.partition)
+            .with_current_leader_epoch(LeaderEpoch::to_wire(epoch))
+            .with_timestamp(match key.question {
+                // Negative times have other meanings.
+                Question::Time(millis) => millis.max(0),
+                Question::Latest => LATEST,
+                Question::Earliest | Question::Committed => EARLIEST,
+            });
+        (&key.partition, ask)
+    });
+    let topics = by_topic(partitions).into_iter().map(|(topic, partitions)| {
+        ListOffsetsTopic::default().with_name(topic.to_wire()).with_partitions(partitions)
+    });
+    versions.request(Api::ListOffsets, |_| {
+        ListOffsetsRequest::default()
+            .with_replica_id(CONSUMER.into())
+            .with_isolation_level(read_committed.into())
+            .with_topics(topics.collect())
+    })
+}
+
+pub(super) fn read(response: ListOffsetsResponse, events: &mut VecDeque<LookupEvent>) -> Vec<Verdict> {
+    let mut verdicts = Vec::new();
+    for topic in response.topics {
+        let name = Topic::from_wire(&topic.name);
+        for answer in topic.partitions {
+            let partition = TopicPartition::new(&name, answer.partition_index);
+            let verdict = match ResponseError::try_from_code(answer.error_code) {
+                // The epoch that comes with it is not that of the record behind the position.
+                None => Ok((answer.offset >= 0).then(|| Found {
+                    position: Position::before(answer.offset),
+                    timestamp: answer.timestamp,
+                    metadata: String::new(),
+                })),
+                Some(ResponseError::UnsupportedForMessageFormat) => Ok(None),
+                Some(error @ ResponseError::TopicAuthorizationFailed) => {
+                    Err(Error::refused(Api::ListOffsets, &partition, error))
+                }
+                Some(_) => {
+                    events.push_back(LookupEvent::StaleMetadata);
+                    continue;
+                }
+            };
+            verdicts.push((partition, verdict));
+        }
+    }
+    verdicts
+}

@@ -1,0 +1,140 @@
+//! What an [`Engine`](crate::Engine) and its driver say to each other.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::{Callback, Link, Time};
+
+/// Names one socket. Ids are never reused, so late input for a closed socket is ignored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConnId(pub(crate) u64);
+
+impl ConnId {
+    /// The id as a number, such as for a poller's token.
+    pub const fn get(self) -> u64 {
+        self.0
+    }
+}
+
+/// Where a broker listens.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Address {
+    host: Arc<str>,
+    port: u16,
+}
+
+impl Address {
+    pub(crate) fn new(host: &str, port: u16) -> Self {
+        Self {
+            host: host.into(),
+            port,
+        }
+    }
+
+    /// `None` for the empty host or the port -1 with which Kafka says "no broker".
+    pub(crate) fn from_wire(host: &str, port: i32) -> Option<Self> {
+        let port = u16::try_from(port).ok()?;
+        (!host.is_empty()).then(|| Self::new(host, port))
+    }
+
+    /// A name or an IP address, without brackets.
+    pub fn host(&self) -> &str {
+        &self.host
+    }
+
+    /// The TCP port.
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let host = self.host.escape_debug();
+        if self.host.contains(':') {
+            write!(f, "[{host}]:{}", self.port)
+        } else {
+            write!(f, "{host}:{}", self.port)
+        }
+    }
+}
+
+impl fmt::Debug for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// Something that happened outside the engine.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Input {
+    /// The socket that [`Output::Connect`] asked for is open.
+    Connected(ConnId),
+    /// The socket's [`Link`] gave a whole frame.
+    Frame(ConnId, Bytes),
+    /// The socket could not be opened, or has ended.
+    Closed(ConnId, CloseReason),
+    /// The wall clock, in milliseconds since 1970. Give it at the start, and now and then after.
+    WallClock(i64),
+}
+
+/// Something that the driver must do.
+#[derive(Debug)]
+pub enum Output {
+    /// Resolve the name afresh, try each of its addresses, and report the outcome.
+    ///
+    /// The engine keeps the deadline, and closes an attempt that takes too long.
+    Connect {
+        /// The id that input about this socket carries.
+        conn: ConnId,
+        /// Where to connect.
+        address: Address,
+        /// What the socket's bytes pass through.
+        link: Link,
+    },
+    /// Give the frame to the socket's [`Link`], and write what comes out.
+    Send {
+        /// The socket.
+        conn: ConnId,
+        /// The frame.
+        frame: Bytes,
+    },
+    /// Close the socket, or give up opening it. No input is expected in return.
+    Close(ConnId),
+    /// Run this application callback, after those that came before it. It may take long.
+    Call(Callback),
+    /// Nothing more until `until`, new input or the waker.
+    Sleep {
+        /// When to poll again at the latest.
+        until: Option<Time>,
+    },
+    /// The client has closed, and so have all its sockets.
+    Done,
+}
+
+/// Why a connection ended.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum CloseReason {
+    /// The peer closed it.
+    #[error("the peer closed the connection")]
+    Eof,
+    /// Resolving, connecting, reading or writing failed.
+    #[error("{0}")]
+    Io(String),
+    /// This step did not finish by its deadline.
+    #[error("{0} timed out")]
+    TimedOut(&'static str),
+    /// The peer does not speak Kafka's protocol, or broke one of its limits.
+    #[error("{0}")]
+    Protocol(String),
+}
+
+impl From<std::io::Error> for CloseReason {
+    fn from(error: std::io::Error) -> Self {
+        Self::Io(error.to_string())
+    }
+}

@@ -1,0 +1,237 @@
+//! One partition's place in the fetching, and what a broker's answer does to it.
+
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::fetch_response::PartitionData;
+use tracing::debug;
+
+use super::{FetchEvent, LaneId, LogEnds, Outcome, Route};
+use crate::backoff::Backoff;
+use crate::record::{self, AbortedTransaction};
+use crate::wire::{Api, BrokerId};
+use crate::{Error, Leader, LeaderEpoch, Offset, Position, Time, TopicPartition};
+
+#[derive(Clone, Debug)]
+pub(super) struct Cursor {
+    pub(super) position: Position,
+    pub(super) route: Route,
+    pub(super) wanted: bool,
+    pub(super) state: State,
+    pub(super) pace: Pace,
+    /// The backlog lane that it last used. Staying there keeps both sessions small.
+    pub(super) backlog_lane: Option<u8>,
+    /// When it last got records. Those who have waited longest are asked for first.
+    pub(super) served_at: Time,
+    pub(super) backoff: Backoff,
+    follower: Option<(BrokerId, Time)>,
+    /// A follower has said once that our position is not in its log.
+    disputed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum State {
+    Idle,
+    /// It goes in this lane's next request.
+    Planned(LaneId),
+    InFlight(LaneId),
+    /// It cannot go on from its position.
+    Halted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Pace {
+    /// Nothing has been heard since it was started.
+    Unknown,
+    Behind,
+    CaughtUp,
+}
+
+/// What an answer is read against.
+pub(super) struct Context {
+    pub(super) now: Time,
+    pub(super) lane: LaneId,
+    pub(super) read_committed: bool,
+    pub(super) follower_lease: Duration,
+}
+
+impl Cursor {
+    pub(super) fn new(position: Position, route: Route, backoff: Backoff) -> Self {
+        Self {
+            position,
+            route,
+            wanted: true,
+            state: State::Idle,
+            pace: Pace::Unknown,
+            backlog_lane: None,
+            served_at: Time::ZERO,
+            backoff,
+            follower: None,
+            disputed: false,
+        }
+    }
+
+    /// Where to fetch from: the leader, or for a while the follower that it recommended (KIP-392).
+    pub(super) fn source(&self, now: Time) -> Option<BrokerId> {
+        let follower = self.follower.filter(|&(_, until)| now < until);
+        follower.map(|(broker, _)| broker).or(self.route.leader.broker)
+    }
+
+    pub(super) fn reroute(&mut self, route: Route) -> bool {
+        if self.route == route {
+            return false;
+        }
+        // The old leader may never answer, and what it says no longer matters.
+        if self.route.leader.broker != route.leader.broker && self.state != State::Halted {
+            self.state = State::Idle;
+        }
+        self.route = route;
+        self.follower = None;
+        self.backoff.reset();
+        true
+    }
+
+    pub(super) fn avoid_follower(&mut self, now: Time, broker: BrokerId) {
+        if self.follower.take_if(|(follower, _)| *follower == broker).is_some() {
+            self.backoff.fail(now);
+        }
+    }
+
+    /// Takes the broker's answer for this partition, which must be in flight.
+    pub(super) fn handle_answer(
+        &mut self,
+        partition: &TopicPartition,
+        answer: PartitionData,
+        context: &Context,
+    ) -> Option<FetchEvent> {
+        self.state = State::Idle;
+        if let Some(error) = ResponseError::try_from_code(answer.error_code) {
+            return self.handle_error(partition, error, &answer, context);
+        }
+        let diverging = &answer.diverging_epoch;
+        if let Some(epoch) = LeaderEpoch::new(diverging.epoch).filter(|_| diverging.end_offset >= 0) {
+            let end = Position::before(diverging.end_offset).with_leader_epoch(Some(epoch));
+            return self.handle_divergence(partition, end, context);
+        }
+        if let Some(follower) = BrokerId::new(answer.preferred_read_replica.0)
+            .filter(|&follower| follower != context.lane.broker)
+        {
+            debug!(%partition, %follower, "fetching from a follower");
+            self.follower = Some((follower, context.now + context.follower_lease));
+            return None;
+        }
+
+        let ends = LogEnds::read(&answer, context.read_committed);
+        let aborted = answer.aborted_transactions.filter(|_| context.read_committed);
+        let aborted = aborted.into_iter().flatten().map(|aborted| AbortedTransaction {
+            producer_id: aborted.producer_id.0,
+            first_offset: aborted.first_offset,
+        });
+        let records = answer.records.unwrap_or_default();
+        let scan = record::scan(records, self.position, aborted.collect());
+        self.position = scan.next;
+        self.backoff.reset();
+        self.disputed = false;
+        if !scan.slices.is_empty() {
+            self.served_at = context.now;
+        }
+        if scan.corrupt.is_some() {
+            self.state = State::Halted;
+        }
+        self.note_ends(ends);
+        Some(FetchEvent::Partition(
+            partition.clone(),
+            Outcome::Fetched {
+                lane: context.lane,
+                slices: scan.slices,
+                corrupt: scan.corrupt,
+                ends,
+            },
+        ))
+    }
+
+    /// The broker left this partition out of its response: no records, and `ends` as before.
+    pub(super) fn handle_silence(&mut self, lane: LaneId, ends: Option<LogEnds>) -> Option<Outcome> {
+        self.state = State::Idle;
+        let is_news = self.pace == Pace::Unknown;
+        self.note_ends(Some(ends?));
+        is_news.then(|| Outcome::Fetched {
+            lane,
+            slices: Vec::new(),
+            corrupt: None,
+            ends,
+        })
+    }
+
+    fn note_ends(&mut self, ends: Option<LogEnds>) {
+        let behind = ends.is_some_and(|ends| self.position.offset() < ends.readable);
+        self.pace = if behind { Pace::Behind } else { Pace::CaughtUp };
+    }
+
+    fn is_from_follower(&self, context: &Context) -> bool {
+        self.route.leader.broker != Some(context.lane.broker)
+    }
+
+    /// The broker's log holds nothing of our position's epoch beyond `end` (KIP-320).
+    fn handle_divergence(
+        &mut self,
+        partition: &TopicPartition,
+        end: Position,
+        context: &Context,
+    ) -> Option<FetchEvent> {
+        // A follower may only be lagging. If the leader sends us back to it, it is not.
+        if self.is_from_follower(context) && !std::mem::replace(&mut self.disputed, true) {
+            self.follower = None;
+            self.backoff.fail(context.now);
+            return None;
+        }
+        if end.offset() >= self.position.offset() {
+            self.position = self.position.with_leader_epoch(end.leader_epoch());
+            return None;
+        }
+        self.state = State::Halted;
+        Some(FetchEvent::Partition(partition.clone(), Outcome::Truncated(end)))
+    }
+
+    fn handle_error(
+        &mut self,
+        partition: &TopicPartition,
+        error: ResponseError,
+        answer: &PartitionData,
+        context: &Context,
+    ) -> Option<FetchEvent> {
+        use ResponseError as E;
+        debug!(%partition, %error, broker = %context.lane.broker, "the fetch was refused");
+        self.follower = None;
+        self.backoff.fail(context.now);
+        let outcome = match error {
+            E::OffsetOutOfRange if self.is_from_follower(context) => return None,
+            E::OffsetOutOfRange => {
+                self.state = State::Halted;
+                Outcome::OutOfRange
+            }
+            E::NotLeaderOrFollower | E::FencedLeaderEpoch => {
+                let hint = Leader {
+                    broker: BrokerId::new(answer.current_leader.leader_id.0),
+                    epoch: LeaderEpoch::new(answer.current_leader.leader_epoch),
+                };
+                Outcome::Moved(hint.broker.map(|_| hint))
+            }
+            E::UnknownServerError => return None,
+            E::CorruptMessage => Outcome::Failed(Error::refused(Api::Fetch, partition, error)),
+            _ if error.is_retriable() => Outcome::Moved(None),
+            _ => Outcome::Failed(Error::refused(Api::Fetch, partition, error)),
+        };
+        Some(FetchEvent::Partition(partition.clone(), outcome))
+    }
+}
+
+impl LogEnds {
+    pub(super) fn read(answer: &PartitionData, read_committed: bool) -> Option<Self> {
+        let stable = Some(answer.last_stable_offset).filter(|&lso| read_committed && lso >= 0);
+        (answer.error_code == 0 && answer.high_watermark >= 0).then(|| Self {
+            start: Offset::new(answer.log_start_offset.max(0)),
+            readable: Offset::new(stable.unwrap_or(answer.high_watermark)),
+        })
+    }
+}

@@ -1,0 +1,161 @@
+//! The driver's side of a client.
+
+use std::fmt;
+use std::sync::Arc;
+use std::task::Waker;
+
+use super::shared::Shared;
+use crate::client::Client;
+use crate::consumer::{Decode, Ticket};
+use crate::record::Decoded;
+use crate::{ConnId, Error, Input, Output, Time};
+
+/// What a driver drives. The [crate's documentation](crate) shows the loop.
+///
+/// Its methods may be called in any order and from any thread. Dropping it before
+/// [`Output::Done`] ends the client, and fails every call that waits with [`Error::Closed`].
+pub struct Engine {
+    shared: Arc<Shared<dyn Client>>,
+}
+
+impl Engine {
+    pub(super) fn new(shared: Arc<Shared<dyn Client>>) -> Self {
+        shared.with(|state| state.driver = Some(Waker::noop().clone()));
+        Self { shared }
+    }
+
+    /// Takes what has happened. Follow it with [`Self::poll`].
+    pub fn handle(&self, now: Time, input: Input) {
+        self.shared.with(|state| state.client.handle(now, input));
+    }
+
+    /// The next thing to do. Call it until it says [`Output::Sleep`] or [`Output::Done`], and
+    /// act on outputs in the order in which they come.
+    ///
+    /// `waker` is woken when the application or a job has made more work.
+    pub fn poll(&self, now: Time, waker: &Waker) -> Output {
+        self.shared.with(|state| {
+            if let Some(driver) = &mut state.driver {
+                driver.clone_from(waker);
+            }
+            state.handle_timeouts(now);
+            let output = state.client.poll(now);
+            if !matches!(output, Output::Sleep { .. } | Output::Done) {
+                return output;
+            }
+            state.collect_results();
+            match (state.calls.callbacks.pop_front(), output) {
+                (Some(callback), _) => Output::Call(callback),
+                (None, Output::Sleep { until }) => Output::Sleep {
+                    until: until.into_iter().chain(state.handle_timeouts(now)).min(),
+                },
+                (None, done) => {
+                    state.driver = None;
+                    done
+                }
+            }
+        })
+    }
+
+    /// Whether [`Self::take_job`] has a job.
+    pub fn has_job(&self) -> bool {
+        self.shared.with(|state| state.client.has_job())
+    }
+
+    /// Fetched data to check and decompress, on whichever thread is free.
+    ///
+    /// After [`Output::Sleep`], see to it that this is called until it gives `None`.
+    pub fn take_job(&self) -> Option<Job> {
+        self.job(None)
+    }
+
+    /// A job on data that came from `conn`, and so is in the cache of the thread that read it.
+    ///
+    /// This is an optimisation. It does not replace [`Self::take_job`].
+    pub fn take_job_from(&self, conn: ConnId) -> Option<Job> {
+        self.job(Some(conn))
+    }
+
+    fn job(&self, read_by: Option<ConnId>) -> Option<Job> {
+        let decode = self.shared.with(|state| state.client.take_job(read_by))?;
+        Some(Job {
+            decode: Some(decode),
+            shared: self.shared.clone(),
+        })
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        let callbacks = self.shared.with(|state| {
+            state.driver = None;
+            state.client.abandon();
+            state.collect_results();
+            for op in state.calls.unfinished() {
+                state.finish(op, Err(Error::Closed));
+            }
+            std::mem::take(&mut state.calls.callbacks)
+        });
+        callbacks.into_iter().for_each(Callback::run);
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Engine").finish_non_exhaustive()
+    }
+}
+
+/// CPU work that needs no lock, typically under a millisecond of it. A job that is dropped goes
+/// back to the engine.
+#[must_use = "a job does nothing until it is run"]
+pub struct Job {
+    decode: Option<Decode>,
+    shared: Arc<Shared<dyn Client>>,
+}
+
+impl Job {
+    /// Does the work, and hands the result to the engine.
+    pub fn run(mut self) {
+        self.conclude(Decode::run);
+    }
+
+    fn conclude(&mut self, work: fn(Decode) -> (Ticket, Decoded)) {
+        if let Some((ticket, decoded)) = self.decode.take().map(work) {
+            self.shared.with(|state| state.client.finish_job(ticket, decoded));
+        }
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        self.conclude(Decode::decline);
+    }
+}
+
+impl fmt::Debug for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Job").finish_non_exhaustive()
+    }
+}
+
+/// Application code that was given to [`Pending::then`](crate::Pending::then), with its result.
+#[must_use = "a callback does nothing until it is run"]
+pub struct Callback(Box<dyn FnOnce() + Send>);
+
+impl Callback {
+    pub(super) fn new(call: impl FnOnce() + Send + 'static) -> Self {
+        Self(Box::new(call))
+    }
+
+    /// Calls it.
+    pub fn run(self) {
+        (self.0)();
+    }
+}
+
+impl fmt::Debug for Callback {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Callback").finish_non_exhaustive()
+    }
+}

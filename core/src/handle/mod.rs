@@ -1,0 +1,18 @@
+//! The only place with a lock or a waker: what the application and the driver hold.
+
+mod consumer;
+mod engine;
+mod event;
+mod owned;
+mod pending;
+mod poller;
+mod records;
+mod shared;
+
+pub use self::consumer::{ConsumerHandle, TimedPosition, Watermarks};
+pub use self::engine::{Callback, Engine, Job};
+pub use self::event::{Assigned, Event, Revoking};
+pub use self::owned::OwnedRecord;
+pub use self::pending::Pending;
+pub use self::poller::Poller;
+pub use self::records::{Iter, Records};

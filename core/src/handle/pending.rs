@@ -1,0 +1,112 @@
+//! The result of a call that needs a broker.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use super::shared::Shared;
+use crate::Result;
+use crate::client::{Client, OpId, Value};
+
+/// A call that has already started.
+///
+/// Await it, block on it with `klamm_std::Wait`, give it [a callback](Self::then), or
+/// [detach](Self::detach) it. It always ends: the call's own deadline is `default.api.timeout.ms`.
+///
+/// # Cancel safety
+///
+/// Dropping it detaches it. The call itself is never cancelled.
+#[must_use = "wait for it, await it, or call detach() to have a failure surface from poll"]
+pub struct Pending<T> {
+    /// `None` once the result has been taken or left to a callback.
+    op: Option<OpId>,
+    shared: Arc<Shared<dyn Client>>,
+    result: PhantomData<fn() -> T>,
+}
+
+impl<T: 'static> Pending<T> {
+    /// Runs `call`, which either fails or sees to it that `op` finishes with a `T`.
+    pub(super) fn start<C: Client>(
+        shared: &Arc<Shared<C>>,
+        call: impl FnOnce(&mut C, OpId) -> Result<()>,
+    ) -> Self {
+        let op = shared.with(|state| {
+            let op = state.calls.open();
+            if let Err(error) = call(&mut state.client, op) {
+                state.finish(op, Err(error));
+            }
+            op
+        });
+        Self {
+            op: Some(op),
+            shared: shared.clone(),
+            result: PhantomData,
+        }
+    }
+
+    /// Gives [`Error::Timeout`](crate::Error::Timeout) if the result takes longer than `timeout`.
+    ///
+    /// The call goes on, so a commit that has timed out here may still be stored.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        if let Some(op) = self.op {
+            self.shared.with(|state| state.calls.set_timeout(op, timeout));
+        }
+        self
+    }
+
+    /// Has the driver call `callback` with the result. Callbacks run one at a time, in the order
+    /// in which their calls ended, and must not block on another `Pending`.
+    pub fn then(mut self, callback: impl FnOnce(Result<T>) + Send + 'static) {
+        let Some(op) = self.op.take() else {
+            return;
+        };
+        let then = Box::new(move |result| callback(downcast(result)));
+        let orphan = self.shared.with(|state| state.calls.continue_with(op, then, state.driver.is_some()));
+        if let Some(callback) = orphan {
+            callback.run();
+        }
+    }
+
+    /// Lets the call go on in the background. If it fails, the error surfaces from `poll`.
+    pub fn detach(self) {}
+}
+
+impl<T: 'static> Future for Pending<T> {
+    type Output = Result<T>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let op = self.op.expect("a Pending was polled after it had finished");
+        match self.shared.with(|state| state.calls.poll(op, context.waker())) {
+            Some(result) => {
+                self.op = None;
+                Poll::Ready(downcast(result))
+            }
+            None => Poll::Pending,
+        }
+    }
+}
+
+impl<T> Drop for Pending<T> {
+    fn drop(&mut self) {
+        if let Some(op) = self.op {
+            self.shared.with(|state| {
+                if let Some(error) = state.calls.detach(op) {
+                    state.client.report(error);
+                }
+            });
+        }
+    }
+}
+
+impl<T> fmt::Debug for Pending<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pending").finish_non_exhaustive()
+    }
+}
+
+fn downcast<T: 'static>(result: Result<Value>) -> Result<T> {
+    result.map(|value| *value.downcast().expect("a call finishes with the type that it promised"))
+}
