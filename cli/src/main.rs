@@ -1,3 +1,53 @@
-//! The `klamm` command.
+//! The `klamm` command: for looking at a cluster, and for trying the library.
 
-fn main() {}
+mod connection;
+mod consume;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{ArgAction, Parser, Subcommand};
+use tracing::Level;
+
+/// A command line for Apache Kafka. Records go to stdout, and everything else to stderr.
+#[derive(Parser)]
+#[command(name = "klamm", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// Log more: -v for rebalances, -vv for connections and retries
+    #[arg(short, long, global = true, action = ArgAction::Count)]
+    verbose: u8,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print the records of topics
+    Consume(consume::Consume),
+}
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let level = match arguments.verbose {
+        0 => Level::WARN,
+        1 => Level::INFO,
+        _ => Level::DEBUG,
+    };
+    tracing_subscriber::fmt()
+        .with_max_level(level)
+        .with_target(false)
+        .with_writer(io::stderr)
+        .init();
+
+    let outcome = match arguments.command {
+        Command::Consume(consume) => consume.run(),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            // With stderr closed too, the exit code is all that is left.
+            _ = writeln!(io::stderr(), "klamm: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -187,7 +187,9 @@ impl Committer {
 
     /// Whether any commit has yet to settle `partition`.
     pub fn is_committing(&self, partition: &TopicPartition) -> bool {
-        self.queue.iter().any(|commit| commit.waiting.contains_key(partition))
+        self.queue
+            .iter()
+            .any(|commit| commit.waiting.contains_key(partition))
     }
 
     /// How many commits have not been reported as finished.
@@ -225,7 +227,9 @@ impl Committer {
             for (partition, entry) in &commit.waiting {
                 newest.entry(partition).or_insert_with(|| {
                     in_flight.sources.insert(partition.clone(), commit.id);
-                    in_flight.names.extend(entry.topic_id.map(|id| (id, partition.topic.clone())));
+                    in_flight
+                        .names
+                        .extend(entry.topic_id.map(|id| (id, partition.topic.clone())));
                     entry
                 });
             }
@@ -252,7 +256,9 @@ impl Committer {
         let mut retry = response.is_none();
         for topic in response.iter().flat_map(|response| &response.topics) {
             let by_id = TopicId::from_wire(topic.topic_id).and_then(|id| sent.names.get(&id));
-            let name = by_id.cloned().unwrap_or_else(|| Topic::from_wire(&topic.name));
+            let name = by_id
+                .cloned()
+                .unwrap_or_else(|| Topic::from_wire(&topic.name));
             for answer in &topic.partitions {
                 let partition = TopicPartition::new(&name, answer.partition_index);
                 if let Some(source) = sent.sources.remove(&partition) {
@@ -271,9 +277,17 @@ impl Committer {
 
     /// Fails the commits whose time is up. Call it by [`Self::next_deadline`].
     pub fn handle_timeout(&mut self, now: Time) {
-        let unarmed = self.queue.iter_mut().rev().take_while(|commit| commit.deadline.is_none());
+        let unarmed = self
+            .queue
+            .iter_mut()
+            .rev()
+            .take_while(|commit| commit.deadline.is_none());
         unarmed.for_each(|commit| commit.deadline = Some(now + self.timeout));
-        for commit in self.queue.iter_mut().take_while(|commit| Some(now) >= commit.deadline) {
+        for commit in self
+            .queue
+            .iter_mut()
+            .take_while(|commit| Some(now) >= commit.deadline)
+        {
             commit.fail(&Error::Timeout {
                 operation: "the commit",
                 cause: self.setback.clone(),
@@ -291,7 +305,10 @@ impl Committer {
 
     /// When something next falls due.
     pub fn next_deadline(&self, now: Time) -> Option<Time> {
-        let oldest = self.queue.iter().find(|commit| !commit.waiting.is_empty())?;
+        let oldest = self
+            .queue
+            .iter()
+            .find(|commit| !commit.waiting.is_empty())?;
         now.next_of([oldest.deadline, Some(self.backoff.until())])
     }
 
@@ -302,8 +319,14 @@ impl Committer {
         entries: &BTreeMap<&TopicPartition, &Entry>,
     ) -> Result<Request> {
         let has_ids = entries.values().all(|entry| entry.topic_id.is_some());
-        let limit = if has_ids { i16::MAX } else { LAST_VERSION_BY_NAME };
-        let entries = entries.iter().map(|(&at, &entry)| (at, (at.partition, entry)));
+        let limit = if has_ids {
+            i16::MAX
+        } else {
+            LAST_VERSION_BY_NAME
+        };
+        let entries = entries
+            .iter()
+            .map(|(&at, &entry)| (at, (at.partition, entry)));
         let topics = by_topic(entries).into_iter().map(|(topic, entries)| {
             let partitions = entries.iter().map(|(index, entry)| {
                 let Checkpoint { position, metadata } = &entry.checkpoint;
@@ -339,7 +362,11 @@ impl Committer {
     ) -> bool {
         use ResponseError as E;
         let Some(error) = error else {
-            for commit in self.queue.iter_mut().take_while(|commit| commit.id <= source) {
+            for commit in self
+                .queue
+                .iter_mut()
+                .take_while(|commit| commit.id <= source)
+            {
                 commit.settle(partition, None);
             }
             return true;
@@ -351,7 +378,10 @@ impl Committer {
                 Some(CommitEvent::CoordinatorMoved)
             }
             (
-                E::RebalanceInProgress | E::IllegalGeneration | E::UnknownMemberId | E::StaleMemberEpoch,
+                E::RebalanceInProgress
+                | E::IllegalGeneration
+                | E::UnknownMemberId
+                | E::StaleMemberEpoch,
                 Some(generation),
             ) => Some(CommitEvent::Fenced { generation, code }),
             (E::UnknownTopicOrPartition | E::UnknownTopicId, _) => {
@@ -363,12 +393,15 @@ impl Committer {
                     .then_some("the group has members, and this consumer is not one of them");
                 let error = Error::refused_with(Api::OffsetCommit, partition, error, advice);
                 let failed = self.queue.iter_mut().find(|commit| commit.id == source);
-                failed.into_iter().for_each(|commit| commit.settle(partition, Some(&error)));
+                failed
+                    .into_iter()
+                    .for_each(|commit| commit.settle(partition, Some(&error)));
                 return true;
             }
         };
         self.setback = Some(code.to_string());
-        self.events.extend(event.filter(|event| self.events.back() != Some(event)));
+        self.events
+            .extend(event.filter(|event| self.events.back() != Some(event)));
         false
     }
 }
@@ -383,6 +416,7 @@ impl Commit {
 
     fn fail(&mut self, error: &Error) {
         let waiting = std::mem::take(&mut self.waiting).into_keys();
-        self.results.extend(waiting.map(|partition| (partition, Err(error.clone()))));
+        self.results
+            .extend(waiting.map(|partition| (partition, Err(error.clone()))));
     }
 }

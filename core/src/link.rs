@@ -40,7 +40,10 @@ pub struct Link {
 }
 
 enum Reading {
-    Length { bytes: [u8; 4], filled: usize },
+    Length {
+        bytes: [u8; 4],
+        filled: usize,
+    },
     Body(Body),
     /// The driver holds the body as its read buffer.
     Lent,

@@ -25,7 +25,11 @@ impl Time {
     ///
     /// One that has passed was acted on, or waits for some input. Waking for it would only spin.
     pub(crate) fn next_of(self, deadlines: impl IntoIterator<Item = Option<Self>>) -> Option<Self> {
-        deadlines.into_iter().flatten().filter(|&at| at > self).min()
+        deadlines
+            .into_iter()
+            .flatten()
+            .filter(|&at| at > self)
+            .min()
     }
 }
 

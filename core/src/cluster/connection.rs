@@ -112,7 +112,9 @@ impl<T> Connection<T> {
         self.active_at = now;
 
         let Some(tag) = sent.tag else {
-            return self.handle_greeting(now, sent.version, frame).map(|()| None);
+            return self
+                .handle_greeting(now, sent.version, frame)
+                .map(|()| None);
         };
         if sent.api.opens_with_throttle() {
             let millis = (&frame[..]).try_get_i32().unwrap_or(0);
@@ -130,9 +132,10 @@ impl<T> Connection<T> {
     pub(super) fn deadline(&self) -> Option<(Time, &'static str)> {
         match self.state {
             State::Dialling { deadline } => Some((deadline, "connecting")),
-            State::Greeting { deadline } => {
-                Some((deadline, "the port is open, but waiting for a Kafka handshake"))
-            }
+            State::Greeting { deadline } => Some((
+                deadline,
+                "the port is open, but waiting for a Kafka handshake",
+            )),
             State::Ready(_) => {
                 let oldest = self.in_flight.front()?;
                 let turn = self.active_at.max(self.throttled_until);
@@ -207,7 +210,10 @@ impl<T> Connection<T> {
             .with_request_api_version(request.version)
             .with_correlation_id(correlation)
             .with_client_id(self.client_id.clone());
-        let layout = request.api.wire_key().request_header_version(request.version);
+        let layout = request
+            .api
+            .wire_key()
+            .request_header_version(request.version);
 
         let mut frame = BytesMut::with_capacity(64 + request.body.len());
         frame.put_u32(0);

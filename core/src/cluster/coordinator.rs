@@ -75,7 +75,9 @@ impl Coordinator {
         response: Option<FindCoordinatorResponse>,
     ) -> Result<()> {
         self.state = State::Unknown;
-        let found = response.as_ref().filter(|response| response.error_code == 0);
+        let found = response
+            .as_ref()
+            .filter(|response| response.error_code == 0);
         if let Some(address) = found.and_then(|found| Address::from_wire(&found.host, found.port)) {
             debug!(group = self.group, %address, "found the coordinator");
             self.state = State::Known(address);

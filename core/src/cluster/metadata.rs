@@ -47,7 +47,9 @@ pub(crate) struct TopicInfo {
 
 impl TopicInfo {
     pub(crate) fn partition_count(&self) -> i32 {
-        self.partitions.last_key_value().map_or(0, |(last, _)| last + 1)
+        self.partitions
+            .last_key_value()
+            .map_or(0, |(last, _)| last + 1)
     }
 }
 
@@ -130,9 +132,10 @@ impl Metadata {
     }
 
     pub(crate) fn set_interest(&mut self, interest: Interest) {
-        let grew = interest.all && !self.interest.all
-            || !interest.topics.is_subset(&self.interest.topics);
-        self.topics.retain(|topic, _| interest.all || interest.topics.contains(topic));
+        let grew =
+            interest.all && !self.interest.all || !interest.topics.is_subset(&self.interest.topics);
+        self.topics
+            .retain(|topic, _| interest.all || interest.topics.contains(topic));
         self.interest = interest;
         if grew {
             self.refresh_now();
@@ -196,7 +199,11 @@ impl Metadata {
     }
 
     /// Says whether the response could be used.
-    pub(super) fn handle_response(&mut self, now: Time, response: Option<MetadataResponse>) -> bool {
+    pub(super) fn handle_response(
+        &mut self,
+        now: Time,
+        response: Option<MetadataResponse>,
+    ) -> bool {
         let asked = self.in_flight.take().unwrap_or_default();
         // A broker that is still starting lists no brokers, and knows nothing of topics either.
         let usable = response.filter(|r| r.error_code == 0 && !r.brokers.is_empty());

@@ -17,8 +17,8 @@ use fastrand::Rng;
 use self::coordinator::Coordinator;
 pub use self::metadata::Leader;
 pub(crate) use self::metadata::{Interest, Metadata, Refresh};
-pub use self::network::Traffic;
 pub(crate) use self::network::Lane;
+pub use self::network::Traffic;
 use self::network::{Network, Notice, Route};
 use crate::backoff::Backoff;
 use crate::config::ClientConfig;
@@ -31,7 +31,6 @@ const DIAL_STAGGER: Duration = Duration::from_millis(250);
 /// Whom a request is for.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Target {
-    Any,
     Coordinator(Lane),
     Broker(BrokerId, Lane),
 }
@@ -54,7 +53,7 @@ pub(crate) struct Cluster<T> {
     bootstrap: Vec<Address>,
     network: Network<Tag<T>>,
     coordinator: Option<Coordinator>,
-    /// Goes round the addresses that could answer [`Target::Any`].
+    /// Goes round the addresses to try when any broker will do.
     next_candidate: usize,
     next_dial_at: Time,
     /// The wall clock's milliseconds at a known moment.
@@ -63,7 +62,12 @@ pub(crate) struct Cluster<T> {
 }
 
 impl<T> Cluster<T> {
-    pub(crate) fn new(config: &ClientConfig, group: Option<&str>, pool: Pool, rng: &mut Rng) -> Self {
+    pub(crate) fn new(
+        config: &ClientConfig,
+        group: Option<&str>,
+        pool: Pool,
+        rng: &mut Rng,
+    ) -> Self {
         let backoff = Backoff::new(config.retry, rng.u64(..));
         Self {
             metadata: Metadata::new(config, rng.u64(..)),
@@ -85,7 +89,7 @@ impl<T> Cluster<T> {
         target: Target,
         build: impl FnOnce(&Versions, &Metadata) -> Option<(Request, T)>,
     ) -> bool {
-        let Some(route) = self.route(now, target) else {
+        let Some(route) = self.route(target) else {
             return false;
         };
         let Some(versions) = self.network.ready(now, &route) else {
@@ -141,7 +145,10 @@ impl<T> Cluster<T> {
 
     /// The connection trouble that most likely explains a timeout.
     pub(crate) fn trouble(&self) -> Option<String> {
-        let outages = self.network.peers().filter_map(|(at, peer)| Some((at, peer.outage.as_ref()?)));
+        let outages = self
+            .network
+            .peers()
+            .filter_map(|(at, peer)| Some((at, peer.outage.as_ref()?)));
         let (address, outage) = outages.max_by_key(|(_, outage)| outage.since)?;
         Some(format!("{address}: {}", outage.reason))
     }
@@ -209,7 +216,11 @@ impl<T> Cluster<T> {
         &mut self,
         now: Time,
         tag: Tag<T>,
-        build: impl FnOnce(&mut Metadata, Option<&mut Coordinator>, &Versions) -> Option<Result<Request>>,
+        build: impl FnOnce(
+            &mut Metadata,
+            Option<&mut Coordinator>,
+            &Versions,
+        ) -> Option<Result<Request>>,
     ) {
         let Some(route) = self.any_route(now) else {
             return;
@@ -222,9 +233,8 @@ impl<T> Cluster<T> {
         }
     }
 
-    fn route(&mut self, now: Time, target: Target) -> Option<Route> {
+    fn route(&mut self, target: Target) -> Option<Route> {
         let (address, lane) = match target {
-            Target::Any => return self.any_route(now),
             Target::Coordinator(lane) => {
                 let coordinator = self.coordinator.as_mut()?;
                 coordinator.want();
@@ -243,7 +253,10 @@ impl<T> Cluster<T> {
 
     /// An open control connection, or else the next address that is worth dialling.
     fn any_route(&mut self, now: Time) -> Option<Route> {
-        let open = self.network.lane(Lane::Control).filter(|(_, c)| c.is_established());
+        let open = self
+            .network
+            .lane(Lane::Control)
+            .filter(|(_, c)| c.is_established());
         if let Some((route, _)) = open.min_by_key(|(_, connection)| !connection.is_idle()) {
             return Some(route.clone());
         }
@@ -290,7 +303,9 @@ impl<T> Cluster<T> {
             Tag::FindCoordinator => {
                 let response = reply.decode(&mut report);
                 if let Some(coordinator) = &mut self.coordinator {
-                    coordinator.handle_response(now, response).unwrap_or_else(report);
+                    coordinator
+                        .handle_response(now, response)
+                        .unwrap_or_else(report);
                 }
             }
         }
@@ -308,12 +323,17 @@ impl<T> Cluster<T> {
                     self.forget_coordinator_at(&gone);
                 }
             }
-            let known: Vec<_> = self.candidates().chain(self.coordinator()).cloned().collect();
+            let known: Vec<_> = self
+                .candidates()
+                .chain(self.coordinator())
+                .cloned()
+                .collect();
             self.network.retain_peers(|address| known.contains(address));
             self.events.push_back(ClusterEvent::MetadataUpdated);
         } else if answered {
             // This broker cannot help, or tells us to bootstrap again (KIP-1102). Try the next.
-            self.network.hang_up_where(|route, idle| idle && route.lane == Lane::Control);
+            self.network
+                .hang_up_where(|route, idle| idle && route.lane == Lane::Control);
         }
     }
 
@@ -321,12 +341,14 @@ impl<T> Cluster<T> {
         self.next_dial_at = now;
         self.metadata.refresh();
         self.forget_coordinator_at(at);
-        self.events.extend(self.broker_at(at).map(ClusterEvent::BrokerFailed));
+        self.events
+            .extend(self.broker_at(at).map(ClusterEvent::BrokerFailed));
 
         let error = match reason {
-            CloseReason::Protocol(detail) if established => {
-                Some(Error::malformed(format_args!("a response from {at}"), detail))
-            }
+            CloseReason::Protocol(detail) if established => Some(Error::malformed(
+                format_args!("a response from {at}"),
+                detail,
+            )),
             _ => reach::never_reached(&self.network, &self.metadata, &self.bootstrap),
         };
         self.events.extend(error.map(ClusterEvent::Error));

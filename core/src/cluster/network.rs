@@ -130,7 +130,10 @@ impl<T> Network<T> {
 
     /// Closes what `unwanted` picks by route and idleness. Requests are lost, and nobody is blamed.
     pub(super) fn hang_up_where(&mut self, unwanted: impl Fn(&Route, bool) -> bool) {
-        let picked = self.connections.iter().filter(|(_, (route, c))| unwanted(route, c.is_idle()));
+        let picked = self
+            .connections
+            .iter()
+            .filter(|(_, (route, c))| unwanted(route, c.is_idle()));
         for id in picked.map(|(&id, _)| id).collect::<Vec<_>>() {
             self.close(id);
         }
@@ -144,7 +147,10 @@ impl<T> Network<T> {
         let (id, outcome) = match input {
             Input::Connected(id) => {
                 let connection = self.connections.get_mut(&id);
-                (id, connection.map_or(Ok(()), |(_, c)| c.handle_connected(now)))
+                (
+                    id,
+                    connection.map_or(Ok(()), |(_, c)| c.handle_connected(now)),
+                )
             }
             Input::Frame(id, frame) => (id, self.handle_frame(now, id, frame)),
             Input::Closed(id, reason) => (id, Err(reason)),
@@ -324,7 +330,8 @@ impl<T> Network<T> {
         self.routes.remove(&route);
         self.outputs.push_back(Output::Close(id));
         let lost = connection.into_tags();
-        self.notices.extend(lost.map(|tag| Notice::Reply(tag, Reply::Lost)));
+        self.notices
+            .extend(lost.map(|tag| Notice::Reply(tag, Reply::Lost)));
     }
 
     fn peer_mut(&mut self, address: &Address) -> &mut Peer {

@@ -25,7 +25,10 @@ pub(crate) struct ClientConfig {
 impl ClientConfig {
     pub(super) fn check(&self) -> Result<()> {
         if self.bootstrap.is_empty() {
-            return Err(invalid("bootstrap.servers", "is required, as host:port,..."));
+            return Err(invalid(
+                "bootstrap.servers",
+                "is required, as host:port,...",
+            ));
         }
         Ok(())
     }
@@ -33,19 +36,71 @@ impl ClientConfig {
 
 impl Settings for ClientConfig {
     const KEYS: &[Key<Self>] = &[
-        Key { names: &["bootstrap.servers", "metadata.broker.list"], default: "", set: |c, v| addresses(v).map(|v| c.bootstrap = v) },
-        Key { names: &["client.id"], default: "klamm", set: |c, v| value::name(v).map(|v| c.client_id = v) },
-        Key { names: &["request.timeout.ms", "socket.timeout.ms"], default: "30000", set: |c, v| value::millis(v, 1).map(|v| c.request_timeout = v) },
-        Key { names: &["default.api.timeout.ms"], default: "60000", set: |c, v| value::millis(v, 1).map(|v| c.api_timeout = v) },
-        Key { names: &["socket.connection.setup.timeout.ms"], default: "10000", set: |c, v| value::millis(v, 1).map(|v| c.setup_timeout = v) },
-        Key { names: &["connections.max.idle.ms"], default: "540000", set: |c, v| idle_limit(v).map(|v| c.max_idle = v) },
-        Key { names: &["metadata.max.age.ms", "topic.metadata.refresh.interval.ms"], default: "300000", set: |c, v| value::millis(v, 1).map(|v| c.metadata_max_age = v) },
-        Key { names: &["allow.auto.create.topics"], default: "false", set: |c, v| value::flag(v).map(|v| c.auto_create_topics = v) },
-        Key { names: &["receive.message.max.bytes"], default: "134217728", set: |c, v| value::at_least(v, 1024).map(|v| c.max_frame = v) },
-        Key { names: &["reconnect.backoff.ms"], default: "50", set: |c, v| value::millis(v, 0).map(|v| c.reconnect.first = v) },
-        Key { names: &["reconnect.backoff.max.ms"], default: "1000", set: |c, v| value::millis(v, 0).map(|v| c.reconnect.longest = v) },
-        Key { names: &["retry.backoff.ms"], default: "100", set: |c, v| value::millis(v, 0).map(|v| c.retry.first = v) },
-        Key { names: &["retry.backoff.max.ms"], default: "1000", set: |c, v| value::millis(v, 0).map(|v| c.retry.longest = v) },
+        Key {
+            names: &["bootstrap.servers", "metadata.broker.list"],
+            default: "",
+            set: |c, v| addresses(v).map(|v| c.bootstrap = v),
+        },
+        Key {
+            names: &["client.id"],
+            default: "klamm",
+            set: |c, v| value::name(v).map(|v| c.client_id = v),
+        },
+        Key {
+            names: &["request.timeout.ms", "socket.timeout.ms"],
+            default: "30000",
+            set: |c, v| value::millis(v, 1).map(|v| c.request_timeout = v),
+        },
+        Key {
+            names: &["default.api.timeout.ms"],
+            default: "60000",
+            set: |c, v| value::millis(v, 1).map(|v| c.api_timeout = v),
+        },
+        Key {
+            names: &["socket.connection.setup.timeout.ms"],
+            default: "10000",
+            set: |c, v| value::millis(v, 1).map(|v| c.setup_timeout = v),
+        },
+        Key {
+            names: &["connections.max.idle.ms"],
+            default: "540000",
+            set: |c, v| idle_limit(v).map(|v| c.max_idle = v),
+        },
+        Key {
+            names: &["metadata.max.age.ms", "topic.metadata.refresh.interval.ms"],
+            default: "300000",
+            set: |c, v| value::millis(v, 1).map(|v| c.metadata_max_age = v),
+        },
+        Key {
+            names: &["allow.auto.create.topics"],
+            default: "false",
+            set: |c, v| value::flag(v).map(|v| c.auto_create_topics = v),
+        },
+        Key {
+            names: &["receive.message.max.bytes"],
+            default: "134217728",
+            set: |c, v| value::at_least(v, 1024).map(|v| c.max_frame = v),
+        },
+        Key {
+            names: &["reconnect.backoff.ms"],
+            default: "50",
+            set: |c, v| value::millis(v, 0).map(|v| c.reconnect.first = v),
+        },
+        Key {
+            names: &["reconnect.backoff.max.ms"],
+            default: "1000",
+            set: |c, v| value::millis(v, 0).map(|v| c.reconnect.longest = v),
+        },
+        Key {
+            names: &["retry.backoff.ms"],
+            default: "100",
+            set: |c, v| value::millis(v, 0).map(|v| c.retry.first = v),
+        },
+        Key {
+            names: &["retry.backoff.max.ms"],
+            default: "1000",
+            set: |c, v| value::millis(v, 0).map(|v| c.retry.longest = v),
+        },
     ];
 }
 

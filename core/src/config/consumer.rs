@@ -95,13 +95,19 @@ impl GroupSettings {
 
     fn check(&self) -> Result<()> {
         if self.heartbeat_interval() >= self.session_timeout {
-            return Err(invalid("heartbeat.interval.ms", "must be below session.timeout.ms"));
+            return Err(invalid(
+                "heartbeat.interval.ms",
+                "must be below session.timeout.ms",
+            ));
         }
         if self.instance_id.is_some() && self.id.is_none() {
             return Err(invalid("group.instance.id", "needs a group.id"));
         }
         if self.remote_assignor.is_some() && self.protocol == GroupProtocol::Classic {
-            return Err(invalid("group.remote.assignor", "needs group.protocol=consumer"));
+            return Err(invalid(
+                "group.remote.assignor",
+                "needs group.protocol=consumer",
+            ));
         }
         Ok(())
     }
@@ -109,17 +115,61 @@ impl GroupSettings {
 
 impl Settings for GroupSettings {
     const KEYS: &[Key<Self>] = &[
-        Key { names: &["group.id"], default: "", set: |c, v| value::name(v).map(|v| c.id = v) },
-        Key { names: &["group.instance.id"], default: "", set: |c, v| value::name(v).map(|v| c.instance_id = v) },
-        Key { names: &["group.protocol"], default: "classic", set: |c, v| protocol(v).map(|v| c.protocol = v) },
-        Key { names: &["partition.assignment.strategy"], default: "range,cooperative-sticky", set: |c, v| assignors(v).map(|v| c.assignors = v) },
-        Key { names: &["group.remote.assignor"], default: "", set: |c, v| value::name(v).map(|v| c.remote_assignor = v) },
-        Key { names: &["session.timeout.ms"], default: "45000", set: |c, v| value::millis(v, 10).map(|v| c.session_timeout = v) },
-        Key { names: &["heartbeat.interval.ms"], default: "", set: |c, v| optional(v, |v| value::millis(v, 1)).map(|v| c.heartbeat_interval = v) },
-        Key { names: &["max.poll.interval.ms"], default: "300000", set: |c, v| value::millis(v, 10).map(|v| c.max_poll_interval = v) },
-        Key { names: &["handover.grace.ms"], default: "5000", set: |c, v| value::millis(v, 0).map(|v| c.handover_grace = v) },
-        Key { names: &["enable.auto.commit"], default: "true", set: |c, v| value::flag(v).map(|v| c.auto_commit = v) },
-        Key { names: &["auto.commit.interval.ms"], default: "5000", set: |c, v| value::millis(v, 0).map(|v| c.auto_commit_interval = v) },
+        Key {
+            names: &["group.id"],
+            default: "",
+            set: |c, v| value::name(v).map(|v| c.id = v),
+        },
+        Key {
+            names: &["group.instance.id"],
+            default: "",
+            set: |c, v| value::name(v).map(|v| c.instance_id = v),
+        },
+        Key {
+            names: &["group.protocol"],
+            default: "classic",
+            set: |c, v| protocol(v).map(|v| c.protocol = v),
+        },
+        Key {
+            names: &["partition.assignment.strategy"],
+            default: "range,cooperative-sticky",
+            set: |c, v| assignors(v).map(|v| c.assignors = v),
+        },
+        Key {
+            names: &["group.remote.assignor"],
+            default: "",
+            set: |c, v| value::name(v).map(|v| c.remote_assignor = v),
+        },
+        Key {
+            names: &["session.timeout.ms"],
+            default: "45000",
+            set: |c, v| value::millis(v, 10).map(|v| c.session_timeout = v),
+        },
+        Key {
+            names: &["heartbeat.interval.ms"],
+            default: "",
+            set: |c, v| optional(v, |v| value::millis(v, 1)).map(|v| c.heartbeat_interval = v),
+        },
+        Key {
+            names: &["max.poll.interval.ms"],
+            default: "300000",
+            set: |c, v| value::millis(v, 10).map(|v| c.max_poll_interval = v),
+        },
+        Key {
+            names: &["handover.grace.ms"],
+            default: "5000",
+            set: |c, v| value::millis(v, 0).map(|v| c.handover_grace = v),
+        },
+        Key {
+            names: &["enable.auto.commit"],
+            default: "true",
+            set: |c, v| value::flag(v).map(|v| c.auto_commit = v),
+        },
+        Key {
+            names: &["auto.commit.interval.ms"],
+            default: "5000",
+            set: |c, v| value::millis(v, 0).map(|v| c.auto_commit_interval = v),
+        },
     ];
 }
 
@@ -137,13 +187,41 @@ pub(crate) struct FetchSettings {
 
 impl Settings for FetchSettings {
     const KEYS: &[Key<Self>] = &[
-        Key { names: &["isolation.level"], default: "read_committed", set: |c, v| isolation(v).map(|v| c.read_committed = v) },
-        Key { names: &["client.rack"], default: "", set: |c, v| value::name(v).map(|v| c.rack = v) },
-        Key { names: &["fetch.min.bytes"], default: "1", set: |c, v| value::at_least(v, 0).map(|v| c.min_bytes = v) },
-        Key { names: &["fetch.max.bytes"], default: "52428800", set: |c, v| value::at_least(v, 0).map(|v| c.max_bytes = v) },
-        Key { names: &["fetch.max.wait.ms", "fetch.wait.max.ms"], default: "500", set: |c, v| value::millis(v, 0).map(|v| c.max_wait = v) },
-        Key { names: &["max.partition.fetch.bytes", "fetch.message.max.bytes"], default: "", set: |c, v| optional(v, |v| value::at_least(v, 0)).map(|v| c.partition_max_bytes = v) },
-        Key { names: &["fetch.buffer.bytes"], default: "67108864", set: |c, v| value::at_least(v, 64 << 10).map(|v| c.memory = v) },
+        Key {
+            names: &["isolation.level"],
+            default: "read_committed",
+            set: |c, v| isolation(v).map(|v| c.read_committed = v),
+        },
+        Key {
+            names: &["client.rack"],
+            default: "",
+            set: |c, v| value::name(v).map(|v| c.rack = v),
+        },
+        Key {
+            names: &["fetch.min.bytes"],
+            default: "1",
+            set: |c, v| value::at_least(v, 0).map(|v| c.min_bytes = v),
+        },
+        Key {
+            names: &["fetch.max.bytes"],
+            default: "52428800",
+            set: |c, v| value::at_least(v, 0).map(|v| c.max_bytes = v),
+        },
+        Key {
+            names: &["fetch.max.wait.ms", "fetch.wait.max.ms"],
+            default: "500",
+            set: |c, v| value::millis(v, 0).map(|v| c.max_wait = v),
+        },
+        Key {
+            names: &["max.partition.fetch.bytes", "fetch.message.max.bytes"],
+            default: "",
+            set: |c, v| optional(v, |v| value::at_least(v, 0)).map(|v| c.partition_max_bytes = v),
+        },
+        Key {
+            names: &["fetch.buffer.bytes"],
+            default: "67108864",
+            set: |c, v| value::at_least(v, 64 << 10).map(|v| c.memory = v),
+        },
     ];
 }
 
@@ -168,11 +246,31 @@ pub(crate) enum Reset {
 
 impl Settings for DeliverySettings {
     const KEYS: &[Key<Self>] = &[
-        Key { names: &["auto.offset.reset"], default: "earliest", set: |c, v| reset(v).map(|v| c.reset = v) },
-        Key { names: &["check.crcs"], default: "true", set: |c, v| value::flag(v).map(|v| c.check_crcs = v) },
-        Key { names: &["max.poll.records"], default: "500", set: |c, v| value::at_least(v, 1).map(|v| c.max_poll_records = v) },
-        Key { names: &["max.unacknowledged.records"], default: "100000", set: |c, v| value::at_least(v, 1).map(|v| c.max_unacknowledged = v) },
-        Key { names: &["exclude.internal.topics"], default: "true", set: |c, v| value::flag(v).map(|v| c.exclude_internal_topics = v) },
+        Key {
+            names: &["auto.offset.reset"],
+            default: "earliest",
+            set: |c, v| reset(v).map(|v| c.reset = v),
+        },
+        Key {
+            names: &["check.crcs"],
+            default: "true",
+            set: |c, v| value::flag(v).map(|v| c.check_crcs = v),
+        },
+        Key {
+            names: &["max.poll.records"],
+            default: "500",
+            set: |c, v| value::at_least(v, 1).map(|v| c.max_poll_records = v),
+        },
+        Key {
+            names: &["max.unacknowledged.records"],
+            default: "100000",
+            set: |c, v| value::at_least(v, 1).map(|v| c.max_unacknowledged = v),
+        },
+        Key {
+            names: &["exclude.internal.topics"],
+            default: "true",
+            set: |c, v| value::flag(v).map(|v| c.exclude_internal_topics = v),
+        },
     ];
 }
 
@@ -181,12 +279,18 @@ fn optional<T>(text: &str, read: fn(&str) -> Result<T, String>) -> Result<Option
 }
 
 fn protocol(name: &str) -> Result<GroupProtocol, String> {
-    let choices = [("classic", GroupProtocol::Classic), ("consumer", GroupProtocol::Consumer)];
+    let choices = [
+        ("classic", GroupProtocol::Classic),
+        ("consumer", GroupProtocol::Consumer),
+    ];
     value::one_of(name, &choices)
 }
 
 fn isolation(level: &str) -> Result<bool, String> {
-    value::one_of(level, &[("read_committed", true), ("read_uncommitted", false)])
+    value::one_of(
+        level,
+        &[("read_committed", true), ("read_uncommitted", false)],
+    )
 }
 
 fn reset(policy: &str) -> Result<Reset, String> {
@@ -198,7 +302,9 @@ fn reset(policy: &str) -> Result<Reset, String> {
         "earliest" | "smallest" | "beginning" => Ok(Reset::Earliest),
         "latest" | "largest" | "end" => Ok(Reset::Latest),
         "none" | "error" => Ok(Reset::None),
-        _ => Err(format!("{policy:?} is not one of earliest, latest, none, by_duration:PT1H")),
+        _ => Err(format!(
+            "{policy:?} is not one of earliest, latest, none, by_duration:PT1H"
+        )),
     }
 }
 
@@ -217,5 +323,7 @@ fn assignors(names: &str) -> Result<Vec<Arc<dyn Assignor>>, String> {
     if value::list(names).next().is_none() {
         return Err("needs at least one assignor".into());
     }
-    value::list(names).map(|name| value::one_of(short(name), &choices)).collect()
+    value::list(names)
+        .map(|name| value::one_of(short(name), &choices))
+        .collect()
 }

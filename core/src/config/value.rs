@@ -30,7 +30,9 @@ pub(crate) fn flag(value: &str) -> Result<bool, String> {
 }
 
 pub(crate) fn one_of<T: Clone>(value: &str, choices: &[(&str, T)]) -> Result<T, String> {
-    let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(value));
+    let found = choices
+        .iter()
+        .find(|(name, _)| name.eq_ignore_ascii_case(value));
     found.map(|(_, choice)| choice.clone()).ok_or_else(|| {
         let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
         format!("{value:?} is not one of {}", names.join(", "))
@@ -46,7 +48,10 @@ pub(crate) fn name(value: &str) -> Result<Option<String>, String> {
 }
 
 pub(crate) fn list(value: &str) -> impl Iterator<Item = &str> {
-    value.split(',').map(str::trim).filter(|item| !item.is_empty())
+    value
+        .split(',')
+        .map(str::trim)
+        .filter(|item| !item.is_empty())
 }
 
 /// `host`, `host:port` or `[ipv6]:port`, after an optional listener name as in `PLAINTEXT://`.
@@ -56,7 +61,9 @@ pub(crate) fn address(value: &str) -> Result<Address, String> {
         Some((host, port)) if !rest.ends_with(']') => (host, port.parse().ok()),
         _ => (rest, Some(9092)),
     };
-    let bracketed = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
+    let bracketed = host
+        .strip_prefix('[')
+        .and_then(|host| host.strip_suffix(']'));
     let host = bracketed.unwrap_or(host);
     let allowed = |c: char| c.is_alphanumeric() || "-._:%".contains(c);
     match port {
@@ -71,11 +78,15 @@ pub(crate) fn address(value: &str) -> Result<Address, String> {
 pub(crate) fn iso_duration(value: &str) -> Result<Duration, String> {
     let read = || {
         let upper = value.to_ascii_uppercase();
-        let rest = upper.strip_prefix('P').filter(|rest| !rest.ends_with('T'))?;
+        let rest = upper
+            .strip_prefix('P')
+            .filter(|rest| !rest.ends_with('T'))?;
         let (date, time) = rest.split_once('T').unwrap_or((rest, ""));
         let days = seconds_in(date, &[('D', 86_400.0)])?;
         let within_day = seconds_in(time, &[('H', 3_600.0), ('M', 60.0), ('S', 1.0)])?;
-        Duration::try_from_secs_f64(days + within_day).ok().filter(|_| !rest.is_empty())
+        Duration::try_from_secs_f64(days + within_day)
+            .ok()
+            .filter(|_| !rest.is_empty())
     };
     read().ok_or_else(|| format!("{value:?} is not a duration such as PT30M or P1DT12H"))
 }

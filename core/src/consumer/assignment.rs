@@ -38,11 +38,20 @@ impl Assignment {
         }
     }
 
-    pub(super) fn add(&mut self, now: Time, partitions: &BTreeSet<TopicPartition>, cluster: &mut Cluster<Tag>) {
+    pub(super) fn add(
+        &mut self,
+        now: Time,
+        partitions: &BTreeSet<TopicPartition>,
+        cluster: &mut Cluster<Tag>,
+    ) {
         self.topics_changed = true;
         for partition in partitions {
             self.reader.add(partition, &cluster.metadata);
-            if cluster.metadata.leader(partition).is_none_or(|leader| leader.broker.is_none()) {
+            if cluster
+                .metadata
+                .leader(partition)
+                .is_none_or(|leader| leader.broker.is_none())
+            {
                 cluster.metadata.refresh();
             }
             let (starts, mut scene) = self.scene(now, cluster);
@@ -59,7 +68,13 @@ impl Assignment {
         outbox.retract(|partition| partitions.contains(partition));
     }
 
-    pub(super) fn seek(&mut self, now: Time, partition: &TopicPartition, to: Seek, cluster: &Cluster<Tag>) {
+    pub(super) fn seek(
+        &mut self,
+        now: Time,
+        partition: &TopicPartition,
+        to: Seek,
+        cluster: &Cluster<Tag>,
+    ) {
         let (starts, mut scene) = self.scene(now, cluster);
         starts.seek(&mut scene, partition, to);
     }
@@ -85,7 +100,12 @@ impl Assignment {
 
     /// Acts on everything that the fetcher and the reader have to say. Says whether that has made
     /// work for the driver.
-    pub(super) fn route_events(&mut self, now: Time, cluster: &mut Cluster<Tag>, outbox: &mut Outbox) -> bool {
+    pub(super) fn route_events(
+        &mut self,
+        now: Time,
+        cluster: &mut Cluster<Tag>,
+        outbox: &mut Outbox,
+    ) -> bool {
         while let Some(event) = self.reader.fetcher.poll_event() {
             self.handle_fetch_event(now, event, cluster, outbox);
         }
@@ -100,8 +120,12 @@ impl Assignment {
                     outbox.counters.gaps += 1;
                     outbox.push(News::Gap(gap));
                 }
-                ReaderEvent::OutOfRange(partition, at) => starts.out_of_range(&mut scene, &partition, at),
-                ReaderEvent::Truncated(partition, at, end) => starts.truncated(&mut scene, &partition, at, end),
+                ReaderEvent::OutOfRange(partition, at) => {
+                    starts.out_of_range(&mut scene, &partition, at)
+                }
+                ReaderEvent::Truncated(partition, at, end) => {
+                    starts.truncated(&mut scene, &partition, at, end)
+                }
                 ReaderEvent::Recreated(partition, at) => {
                     starts.recreated(&mut scene, &partition, at);
                     outbox.retract(|other| *other == partition);
@@ -129,7 +153,9 @@ impl Assignment {
                 Authority::Leader(broker) => Target::Broker(broker, Lane::Control),
             };
             cluster.try_send(now, target, |versions, metadata| {
-                let request = self.lookups.request(now, authority, keys, versions, metadata)?;
+                let request = self
+                    .lookups
+                    .request(now, authority, keys, versions, metadata)?;
                 Some((request, Tag::Lookup(authority)))
             });
         }
@@ -155,26 +181,39 @@ impl Assignment {
             };
             let target = Target::Broker(lane.broker(), Lane::Fetch(lane.index()));
             cluster.try_send(now, target, |versions, _| {
-                let request = self.reader.fetcher.poll_request(now, lane, versions, room)?;
+                let request = self
+                    .reader
+                    .fetcher
+                    .poll_request(now, lane, versions, room)?;
                 Some((request, Tag::Fetch(lane)))
             });
         }
     }
 
-    fn handle_fetch_event(&mut self, now: Time, event: FetchEvent, cluster: &mut Cluster<Tag>, outbox: &mut Outbox) {
+    fn handle_fetch_event(
+        &mut self,
+        now: Time,
+        event: FetchEvent,
+        cluster: &mut Cluster<Tag>,
+        outbox: &mut Outbox,
+    ) {
         let metadata = &mut cluster.metadata;
         match event {
             FetchEvent::Partition(partition, Outcome::Moved(hint)) => {
                 metadata.refresh();
                 if hint.is_some_and(|hint| metadata.apply_hint(&partition, hint)) {
-                    self.reader.reroute(&partition, buffer::route(metadata, &partition));
+                    self.reader
+                        .reroute(&partition, buffer::route(metadata, &partition));
                 }
             }
-            FetchEvent::Partition(partition, outcome) => self.reader.handle_outcome(&partition, outcome),
+            FetchEvent::Partition(partition, outcome) => {
+                self.reader.handle_outcome(&partition, outcome)
+            }
             FetchEvent::Broker(broker, address) => metadata.add_broker(broker, address),
             FetchEvent::Retired(lane, session) => {
                 cluster.hang_up(Lane::Fetch(lane.index()), Some(lane.broker()));
-                self.farewells.extend(session.map(|session| (lane.broker(), session)));
+                self.farewells
+                    .extend(session.map(|session| (lane.broker(), session)));
                 self.reader.trim();
             }
             FetchEvent::StaleMetadata => metadata.refresh(),

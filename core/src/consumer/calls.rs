@@ -36,7 +36,11 @@ impl Consumer {
         if let Err(error) = self.check_open() {
             return Some(Err(error));
         }
-        if self.group.as_mut().is_some_and(|group| group.note_poll(self.now)) {
+        if self
+            .group
+            .as_mut()
+            .is_some_and(|group| group.note_poll(self.now))
+        {
             self.wake_driver();
         }
         if let Some(news) = self.outbox.pop() {
@@ -53,7 +57,11 @@ impl Consumer {
 
     pub(crate) fn acknowledge(&mut self, part: &Part, through: Option<Position>) {
         self.assignment.reader.acknowledge(part, through);
-        if self.group.as_ref().is_some_and(|group| group.is_handing_over()) {
+        if self
+            .group
+            .as_ref()
+            .is_some_and(|group| group.is_handing_over())
+        {
             self.wake_driver();
         }
     }
@@ -94,10 +102,16 @@ impl Consumer {
             _ if matches!(self.subscription, Subscription::Manual) => {
                 return Err(mixed("subscribe", "assign"));
             }
-            Subscription::BrokerPattern(_) if self.config.group.protocol == GroupProtocol::Classic => {
-                return Err(Error::Misuse("a broker-side pattern needs group.protocol=consumer".into()));
+            Subscription::BrokerPattern(_)
+                if self.config.group.protocol == GroupProtocol::Classic =>
+            {
+                return Err(Error::Misuse(
+                    "a broker-side pattern needs group.protocol=consumer".into(),
+                ));
             }
-            Subscription::Pattern(_, ref mut listing) => *listing = Some(self.cluster.metadata.refresh_now()),
+            Subscription::Pattern(_, ref mut listing) => {
+                *listing = Some(self.cluster.metadata.refresh_now())
+            }
             _ => {}
         }
         self.subscription = subscription;
@@ -113,11 +127,16 @@ impl Consumer {
             return Err(mixed("assign", "subscribe"));
         }
         partitions.iter().try_for_each(check_partition)?;
-        self.subscription = if partitions.is_empty() { Subscription::Nothing } else { Subscription::Manual };
+        self.subscription = if partitions.is_empty() {
+            Subscription::Nothing
+        } else {
+            Subscription::Manual
+        };
         let current = self.assignment();
         self.give_up(&current.difference(&partitions).cloned().collect());
         partitions.retain(|partition| !current.contains(partition));
-        self.assignment.add(self.now, &partitions, &mut self.cluster);
+        self.assignment
+            .add(self.now, &partitions, &mut self.cluster);
         self.wake_driver();
         Ok(())
     }
@@ -140,17 +159,25 @@ impl Consumer {
     pub(crate) fn skip_corrupt(&mut self, partition: &TopicPartition) -> Result<Position> {
         self.check_assigned(partition)?;
         let reader = &mut self.assignment.reader;
-        let Some((from, to)) = reader.corruption(partition).map(|bad| (bad.from(), bad.resume())) else {
-            return Err(Error::Misuse(format!("{partition} has not stopped at a corrupt batch")));
+        let Some((from, to)) = reader
+            .corruption(partition)
+            .map(|bad| (bad.from(), bad.resume()))
+        else {
+            return Err(Error::Misuse(format!(
+                "{partition} has not stopped at a corrupt batch"
+            )));
         };
         reader.jump(partition, from, to, GapCause::Skipped);
-        self.outbox.retract_errors(|error| error.partition() == Some(partition));
+        self.outbox
+            .retract_errors(|error| error.partition() == Some(partition));
         self.wake_driver();
         Ok(to)
     }
 
     pub(crate) fn set_paused(&mut self, partitions: &[TopicPartition], paused: bool) -> Result<()> {
-        partitions.iter().try_for_each(|partition| self.check_assigned(partition))?;
+        partitions
+            .iter()
+            .try_for_each(|partition| self.check_assigned(partition))?;
         for partition in partitions {
             self.assignment.reader.set_paused(partition, paused);
         }
@@ -175,12 +202,16 @@ impl Consumer {
         self.subscription = Subscription::Nothing;
         self.with_group(|group, stage| group.leave(stage, departure));
         self.give_up(&self.assignment());
-        self.outbox.retract_errors(|error| matches!(error, Error::UnknownTopic { .. }));
+        self.outbox
+            .retract_errors(|error| matches!(error, Error::UnknownTopic { .. }));
         self.wake_driver();
     }
 
     fn give_up(&mut self, partitions: &BTreeSet<TopicPartition>) {
-        if self.with_group(|group, stage| group.give_up(stage, partitions)).is_none() {
+        if self
+            .with_group(|group, stage| group.give_up(stage, partitions))
+            .is_none()
+        {
             self.assignment.remove(partitions, &mut self.outbox);
         }
     }
@@ -199,18 +230,26 @@ impl Consumer {
         let (kept, lost): (Vec<_>, Vec<_>) = parts.iter().partition(|part| reader.still_owns(part));
         let mut entries = commits::acknowledged(reader, kept.iter().map(|p| &p.partition), false);
         let lost = lost.iter().map(|part| &part.partition);
-        entries.extend(lost.map(|partition| (partition.clone(), Err(Error::rebalanced(partition)))));
+        entries
+            .extend(lost.map(|partition| (partition.clone(), Err(Error::rebalanced(partition)))));
         self.submit(op, entries);
         Ok(())
     }
 
     /// Commits the finished prefix of `partitions`, or of all that are assigned.
-    pub(crate) fn commit_acknowledged(&mut self, op: OpId, only: Option<BTreeSet<TopicPartition>>) -> Result<()> {
+    pub(crate) fn commit_acknowledged(
+        &mut self,
+        op: OpId,
+        only: Option<BTreeSet<TopicPartition>>,
+    ) -> Result<()> {
         self.check_group("committing")?;
         let if_needed = only.is_none();
         let partitions = only.unwrap_or_else(|| self.assignment());
-        let mut entries = commits::acknowledged(&mut self.assignment.reader, &partitions, if_needed);
-        let foreign = partitions.into_iter().filter(|p| !self.assignment.reader.contains(p));
+        let mut entries =
+            commits::acknowledged(&mut self.assignment.reader, &partitions, if_needed);
+        let foreign = partitions
+            .into_iter()
+            .filter(|p| !self.assignment.reader.contains(p));
         entries.extend(foreign.map(|partition| {
             let error = self.not_ours(&partition);
             (partition, Err(error))
@@ -219,7 +258,11 @@ impl Consumer {
         Ok(())
     }
 
-    pub(crate) fn commit_offsets(&mut self, op: OpId, offsets: BTreeMap<TopicPartition, Checkpoint>) -> Result<()> {
+    pub(crate) fn commit_offsets(
+        &mut self,
+        op: OpId,
+        offsets: BTreeMap<TopicPartition, Checkpoint>,
+    ) -> Result<()> {
         self.check_group("committing")?;
         for (partition, checkpoint) in &offsets {
             check_partition(partition)?;
@@ -231,9 +274,17 @@ impl Consumer {
                 let error = self.not_ours(&partition);
                 return (partition, Err(error));
             }
-            self.assignment.reader.override_commit(&partition, checkpoint.position);
+            self.assignment
+                .reader
+                .override_commit(&partition, checkpoint.position);
             let topic_id = self.cluster.metadata.topic_id(&partition.topic);
-            (partition, Ok(Entry { checkpoint, topic_id }))
+            (
+                partition,
+                Ok(Entry {
+                    checkpoint,
+                    topic_id,
+                }),
+            )
         });
         let entries = entries.collect();
         self.submit(op, entries);
@@ -271,7 +322,9 @@ impl Consumer {
         let reader = &self.assignment.reader;
         let mut partitions = reader.statuses();
         if reader.is_short_of_memory() {
-            let stuck = partitions.values_mut().filter(|p| matches!(p.waiting, Waiting::Fetch | Waiting::Decoding));
+            let stuck = partitions
+                .values_mut()
+                .filter(|p| matches!(p.waiting, Waiting::Fetch | Waiting::Decoding));
             stuck.for_each(|partition| partition.waiting = Waiting::Memory);
         }
         Status {
@@ -323,20 +376,26 @@ impl Consumer {
 }
 
 fn mixed(call: &str, earlier: &str) -> Error {
-    Error::Misuse(format!("{call} cannot follow {earlier}; call unsubscribe first"))
+    Error::Misuse(format!(
+        "{call} cannot follow {earlier}; call unsubscribe first"
+    ))
 }
 
 fn check_partition(partition: &TopicPartition) -> Result<()> {
     if partition.partition < 0 {
         let number = partition.partition;
-        return Err(Error::Misuse(format!("{number} is not a partition: they are numbered from 0")));
+        return Err(Error::Misuse(format!(
+            "{number} is not a partition: they are numbered from 0"
+        )));
     }
     subscription::check_name(&partition.topic)
 }
 
 fn check_position(partition: &TopicPartition, position: Position) -> Result<()> {
     if position.offset().get() < 0 {
-        return Err(Error::Misuse(format!("{position} is not an offset of {partition}: it is negative")));
+        return Err(Error::Misuse(format!(
+            "{position} is not an offset of {partition}: it is negative"
+        )));
     }
     Ok(())
 }

@@ -68,7 +68,9 @@ impl Commits {
             let partitions: Vec<_> = reader.partitions().cloned().collect();
             if now >= *self.next_renewal.get_or_insert(now + RENEWAL) {
                 self.next_renewal = None;
-                partitions.iter().for_each(|partition| reader.doubt_stored(partition, None));
+                partitions
+                    .iter()
+                    .for_each(|partition| reader.doubt_stored(partition, None));
             }
             // Behind a coordinator that is down, these would only pile up.
             if self.committer.queued() <= self.callers.len() {
@@ -95,7 +97,10 @@ impl Commits {
         }
         let result: Result<Committed> = if results.values().all(Result::is_ok) {
             outbox.counters.commits += 1;
-            Ok(results.into_iter().filter_map(|(at, result)| Some((at, result.ok()?))).collect())
+            Ok(results
+                .into_iter()
+                .filter_map(|(at, result)| Some((at, result.ok()?)))
+                .collect())
         } else {
             outbox.counters.commit_failures += 1;
             Err(Error::Commit(CommitError { results }))

@@ -90,7 +90,10 @@ impl Coordination {
     }
 
     pub(super) fn is_finished(&self) -> bool {
-        let gone = matches!(self.membership.state(), MemberState::Outside | MemberState::Failed);
+        let gone = matches!(
+            self.membership.state(),
+            MemberState::Outside | MemberState::Failed
+        );
         gone && self.commits.committer.is_idle()
     }
 
@@ -100,7 +103,8 @@ impl Coordination {
                 let (id, partitions) = (info.id, info.partition_count());
                 (name.clone(), TopicShape { id, partitions })
             });
-            self.membership.handle_topics(now, &topics.collect::<BTreeMap<_, _>>());
+            self.membership
+                .handle_topics(now, &topics.collect::<BTreeMap<_, _>>());
         }
     }
 
@@ -117,7 +121,8 @@ impl Coordination {
         self.membership.handle_timeout(stage.now);
         // A member that has just expired must not commit.
         self.route_events(stage);
-        self.commits.handle_timeout(stage.now, &mut stage.assignment.reader);
+        self.commits
+            .handle_timeout(stage.now, &mut stage.assignment.reader);
     }
 
     /// Acts on everything that the two machines have to say, until they have nothing more.
@@ -147,7 +152,10 @@ impl Coordination {
         if committer.has_request(now) {
             cluster.try_send(now, Target::Coordinator(Lane::Offsets), |versions, _| {
                 let identity = membership.identity();
-                Some((committer.poll_request(now, versions, identity.as_ref())?, Tag::Commit))
+                Some((
+                    committer.poll_request(now, versions, identity.as_ref())?,
+                    Tag::Commit,
+                ))
             });
         }
     }
@@ -157,7 +165,9 @@ impl Coordination {
             self.membership.next_deadline(now),
             self.commits.next_deadline(now),
             self.liveness.next_deadline(now),
-            self.handover.as_ref().and_then(|handover| handover.next_deadline(now)),
+            self.handover
+                .as_ref()
+                .and_then(|handover| handover.next_deadline(now)),
         ])
     }
 
@@ -172,7 +182,8 @@ impl Coordination {
 
     /// Commits what is finished of `partitions`, and stops reading them.
     pub(super) fn give_up(&mut self, stage: &mut Stage<'_>, partitions: &BTreeSet<TopicPartition>) {
-        self.commits.commit_automatically(&mut stage.assignment.reader, partitions);
+        self.commits
+            .commit_automatically(&mut stage.assignment.reader, partitions);
         stage.assignment.remove(partitions, stage.outbox);
     }
 
@@ -219,7 +230,9 @@ impl Coordination {
         match event {
             CommitEvent::Finished { id, results } => {
                 let reader = &mut stage.assignment.reader;
-                let failure = self.commits.finish(stage.now, id, results, reader, stage.outbox);
+                let failure = self
+                    .commits
+                    .finish(stage.now, id, results, reader, stage.outbox);
                 self.commit_failure = failure.or(self.commit_failure.take());
             }
             CommitEvent::Fenced { generation, code } => {
@@ -229,7 +242,9 @@ impl Coordination {
                 stage.cluster.metadata.refresh();
                 if stage.cluster.metadata.leader(&partition).is_none() {
                     let topic = partition.topic.clone();
-                    self.commits.committer.forget(&partition, &Error::UnknownTopic { topic });
+                    self.commits
+                        .committer
+                        .forget(&partition, &Error::UnknownTopic { topic });
                 }
             }
             CommitEvent::CoordinatorMoved => stage.cluster.coordinator_moved(),
@@ -238,13 +253,17 @@ impl Coordination {
 
     fn start_handover(&mut self, stage: &mut Stage<'_>, partitions: BTreeSet<TopicPartition>) {
         info!(?partitions, "revoking");
-        let handover = self.handover.get_or_insert_with(|| Handover::new(stage.now, &self.settings));
+        let handover = self
+            .handover
+            .get_or_insert_with(|| Handover::new(stage.now, &self.settings));
         // Those that we are leaving of our own accord are gone already.
         let reader = &mut stage.assignment.reader;
-        let (read, gone): (BTreeSet<_>, _) = partitions.into_iter().partition(|p| reader.contains(p));
+        let (read, gone): (BTreeSet<_>, _) =
+            partitions.into_iter().partition(|p| reader.contains(p));
         handover.committing.extend(gone);
         if !read.is_empty() {
-            read.iter().for_each(|partition| reader.start_revoking(partition));
+            read.iter()
+                .for_each(|partition| reader.start_revoking(partition));
             handover.draining.extend(read.iter().cloned());
             self.last_guard.0 += 1;
             handover.guards.insert(self.last_guard);
@@ -272,7 +291,10 @@ impl Coordination {
         }
 
         let committer = &self.commits.committer;
-        let unsettled = handover.committing.iter().any(|p| committer.is_committing(p));
+        let unsettled = handover
+            .committing
+            .iter()
+            .any(|p| committer.is_committing(p));
         if unsettled && !handover.is_overdue(stage.now) {
             return false;
         }
@@ -283,9 +305,14 @@ impl Coordination {
         true
     }
 
-    pub(super) fn forget_commits<'a>(&mut self, partitions: impl IntoIterator<Item = &'a TopicPartition>) {
+    pub(super) fn forget_commits<'a>(
+        &mut self,
+        partitions: impl IntoIterator<Item = &'a TopicPartition>,
+    ) {
         for partition in partitions {
-            self.commits.committer.forget(partition, &Error::rebalanced(partition));
+            self.commits
+                .committer
+                .forget(partition, &Error::rebalanced(partition));
         }
     }
 }

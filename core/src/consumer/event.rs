@@ -50,6 +50,10 @@ impl fmt::Display for Gap {
             GapCause::TopicRecreated => "the topic was recreated",
             GapCause::Skipped => "a corrupt batch was skipped",
         };
-        write!(f, "{} moved from offset {} to {}: {why}", self.partition, self.from, self.to)
+        write!(
+            f,
+            "{} moved from offset {} to {}: {why}",
+            self.partition, self.from, self.to
+        )
     }
 }

@@ -43,7 +43,11 @@ impl Handover {
     }
 
     /// Whether to stop waiting for the application.
-    pub(super) fn is_drained(&mut self, now: Time, has_outstanding: impl Fn(&TopicPartition) -> bool) -> bool {
+    pub(super) fn is_drained(
+        &mut self,
+        now: Time,
+        has_outstanding: impl Fn(&TopicPartition) -> bool,
+    ) -> bool {
         if self.guards.is_empty() {
             if !self.draining.iter().any(has_outstanding) {
                 return true;
@@ -66,6 +70,10 @@ impl Handover {
     }
 
     pub(super) fn next_deadline(&self, now: Time) -> Option<Time> {
-        now.next_of([self.grace_ends, Some(self.drain_ends), Some(self.commit_ends)])
+        now.next_of([
+            self.grace_ends,
+            Some(self.drain_ends),
+            Some(self.commit_ends),
+        ])
     }
 }

@@ -48,7 +48,9 @@ impl Liveness {
             self.nudge_at = now + LONGEST_NUDGE.min(self.interval / 8);
             self.nudged = true;
         }
-        self.last_poll.take_if(|at| now >= *at + self.interval).is_some()
+        self.last_poll
+            .take_if(|at| now >= *at + self.interval)
+            .is_some()
     }
 
     pub(super) fn next_deadline(&self, now: Time) -> Option<Time> {

@@ -36,8 +36,8 @@ use self::queries::Queries;
 pub(crate) use self::queries::{Answers, Query};
 pub use self::start::Seek;
 pub use self::status::{Counters, GroupStatus, PartitionStatus, Status, Waiting};
-use self::subscription::{Absences, Need};
 pub(crate) use self::subscription::Subscription;
+use self::subscription::{Absences, Need};
 use crate::client::{Client, OpId, Value};
 use crate::cluster::{Cluster, ClusterEvent, Interest, Lane};
 use crate::fetch::LaneId;
@@ -120,7 +120,10 @@ impl Consumer {
     }
 
     /// Runs `act` on the group, if there is one, with the rest of the consumer at hand.
-    fn with_group<T>(&mut self, act: impl FnOnce(&mut Coordination, &mut Stage<'_>) -> T) -> Option<T> {
+    fn with_group<T>(
+        &mut self,
+        act: impl FnOnce(&mut Coordination, &mut Stage<'_>) -> T,
+    ) -> Option<T> {
         let mut stage = Stage {
             now: self.now,
             cluster: &mut self.cluster,
@@ -145,7 +148,8 @@ impl Consumer {
         }
         let committer = self.group.as_ref().map(|group| &group.commits.committer);
         let is_committing = |partition: &_| committer.is_some_and(|c| c.is_committing(partition));
-        self.assignment.send_requests(now, &mut self.cluster, is_committing);
+        self.assignment
+            .send_requests(now, &mut self.cluster, is_committing);
         self.cluster.send_lookups(now);
 
         self.route_events();
@@ -155,7 +159,9 @@ impl Consumer {
         self.due_at = now.next_of([
             self.cluster.next_deadline(now),
             self.assignment.next_deadline(now),
-            self.group.as_ref().and_then(|group| group.next_deadline(now)),
+            self.group
+                .as_ref()
+                .and_then(|group| group.next_deadline(now)),
             self.queries.next_deadline(now),
             self.remind_at,
             close_by,
@@ -186,7 +192,8 @@ impl Consumer {
     }
 
     fn route_data_events(&mut self) -> bool {
-        self.assignment.route_events(self.now, &mut self.cluster, &mut self.outbox)
+        self.assignment
+            .route_events(self.now, &mut self.cluster, &mut self.outbox)
     }
 
     fn handle_cluster_event(&mut self, event: ClusterEvent<Tag>) {
@@ -194,7 +201,10 @@ impl Consumer {
             ClusterEvent::Reply(tag, reply) => self.handle_reply(tag, reply),
             ClusterEvent::MetadataUpdated => self.handle_metadata(),
             ClusterEvent::BrokerFailed(broker) => {
-                self.assignment.reader.fetcher.handle_unreachable(self.now, broker);
+                self.assignment
+                    .reader
+                    .fetcher
+                    .handle_unreachable(self.now, broker);
             }
             ClusterEvent::Error(error) => {
                 // Without a cluster, or a way into it, no question is going to be answered.
@@ -213,7 +223,9 @@ impl Consumer {
             (Tag::Commit, Some(group)) => group.commits.committer.handle_reply(now, reply),
             (Tag::Group | Tag::Commit, None) => {}
             (Tag::Fetch(lane), _) => self.assignment.reader.handle_reply(lane, reply),
-            (Tag::Lookup(authority), _) => self.assignment.lookups.handle_reply(now, authority, reply),
+            (Tag::Lookup(authority), _) => {
+                self.assignment.lookups.handle_reply(now, authority, reply)
+            }
             (Tag::Farewell, _) => self.assignment.farewells.handle_reply(),
         }
     }
@@ -224,7 +236,13 @@ impl Consumer {
                 Asker::Call(op) => self.queries.handle_answer(op, key, found),
                 Asker::Partition(purpose) => {
                     let asked = (purpose, key.question);
-                    self.assignment.handle_answer(self.now, &key.partition, asked, found, &self.cluster);
+                    self.assignment.handle_answer(
+                        self.now,
+                        &key.partition,
+                        asked,
+                        found,
+                        &self.cluster,
+                    );
                 }
             },
             LookupEvent::Refused(key, error) => match key.asker {
@@ -245,11 +263,18 @@ impl Consumer {
         }
 
         let read: BTreeSet<Need> = match &self.subscription {
-            Subscription::Manual => self.assignment.reader.partitions().map(Need::from).collect(),
+            Subscription::Manual => self
+                .assignment
+                .reader
+                .partitions()
+                .map(Need::from)
+                .collect(),
             other => other.named_topics().map(Need::from).collect(),
         };
         let needs = read.iter().cloned().chain(self.queries.needs()).collect();
-        let absent = self.absences.check(self.now, &mut self.cluster.metadata, needs);
+        let absent = self
+            .absences
+            .check(self.now, &mut self.cluster.metadata, needs);
         let topics = self.cluster.metadata.topics();
         self.outbox.retract_errors(|error| match error {
             Error::Unreachable { setting, .. } => *setting == "bootstrap.servers",
@@ -259,7 +284,12 @@ impl Consumer {
         if absent.is_empty() {
             return;
         }
-        self.fail_queries(|_, query, _| query.needs().iter().find_map(|need| absent.get(need).cloned()));
+        self.fail_queries(|_, query, _| {
+            query
+                .needs()
+                .iter()
+                .find_map(|need| absent.get(need).cloned())
+        });
         for (need, error) in absent {
             if read.contains(&need) && !self.absences.was_seen(&need, &error) {
                 self.outbox.alert(self.now, error);
@@ -269,7 +299,9 @@ impl Consumer {
 
     fn update_membership(&mut self) {
         let exclude_internal = self.config.delivery.exclude_internal_topics;
-        let wanted = self.subscription.wanted(&self.cluster.metadata, exclude_internal);
+        let wanted = self
+            .subscription
+            .wanted(&self.cluster.metadata, exclude_internal);
         if let Some((group, wanted)) = self.group.as_mut().zip(wanted) {
             group.join(self.now, wanted);
         }
@@ -279,19 +311,34 @@ impl Consumer {
         if !std::mem::take(&mut self.assignment.topics_changed) {
             return;
         }
-        let assigned = self.assignment.reader.partitions().map(|partition| &partition.topic);
-        let mut topics: BTreeSet<_> = self.subscription.named_topics().chain(assigned).cloned().collect();
+        let assigned = self
+            .assignment
+            .reader
+            .partitions()
+            .map(|partition| &partition.topic);
+        let mut topics: BTreeSet<_> = self
+            .subscription
+            .named_topics()
+            .chain(assigned)
+            .cloned()
+            .collect();
         let all = self.subscription.needs_all_topics();
-        self.assignment.starts.retain(|topic| all || topics.contains(topic));
+        self.assignment
+            .starts
+            .retain(|topic| all || topics.contains(topic));
 
-        let foreign = self.group.as_ref().and_then(|group| group.membership.foreign_topics());
+        let foreign = self
+            .group
+            .as_ref()
+            .and_then(|group| group.membership.foreign_topics());
         topics.extend(foreign.into_iter().flatten().cloned());
         topics.extend(self.queries.needs().map(|need| need.topic));
         self.cluster.metadata.set_interest(Interest { topics, all });
     }
 
     fn fail_queries(&mut self, cause: impl Fn(OpId, &Query, Option<Time>) -> Option<Error>) {
-        self.queries.fail(&mut self.assignment.lookups, &mut self.outbox, cause);
+        self.queries
+            .fail(&mut self.assignment.lookups, &mut self.outbox, cause);
     }
 
     fn advance_queries(&mut self) {
@@ -299,7 +346,12 @@ impl Consumer {
             return;
         }
         let (now, cause) = (self.now, self.cluster.trouble());
-        self.queries.advance(now, &self.assignment.reader, &self.cluster.metadata, &mut self.outbox);
+        self.queries.advance(
+            now,
+            &self.assignment.reader,
+            &self.cluster.metadata,
+            &mut self.outbox,
+        );
         self.fail_queries(|_, _, deadline| {
             deadline.filter(|&at| now >= at).map(|_| Error::Timeout {
                 operation: "the lookup",
@@ -324,7 +376,10 @@ impl Consumer {
         let Life::Closing(closing) = &mut self.life else {
             return None;
         };
-        let (op, deadline) = (closing.op, closing.deadline(self.now, self.cluster.down_since()));
+        let (op, deadline) = (
+            closing.op,
+            closing.deadline(self.now, self.cluster.down_since()),
+        );
         let finished = self.group.as_ref().is_none_or(Coordination::is_finished);
         if !(finished && self.assignment.farewells.is_done()) && self.now < deadline {
             return Some(deadline);
@@ -333,7 +388,10 @@ impl Consumer {
             operation: "closing",
             cause: self.cluster.trouble(),
         });
-        let failure = self.group.as_mut().and_then(|group| group.commit_failure.take());
+        let failure = self
+            .group
+            .as_mut()
+            .and_then(|group| group.commit_failure.take());
         self.outbox.finish(op, failure.map_or(Ok(()), Err));
         None
     }
@@ -393,7 +451,10 @@ impl Client for Consumer {
     fn has_news(&self) -> bool {
         self.outbox.has_news()
             || self.assigned_guards == 0 && self.assignment.reader.is_deliverable()
-            || self.group.as_ref().is_some_and(|group| group.liveness.is_nudging())
+            || self
+                .group
+                .as_ref()
+                .is_some_and(|group| group.liveness.is_nudging())
             || !matches!(self.life, Life::Open)
     }
 

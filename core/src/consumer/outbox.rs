@@ -44,7 +44,8 @@ pub(super) struct Outbox {
 
 impl Outbox {
     pub(super) fn has_news(&self) -> bool {
-        self.fatal.is_some() || !(self.dropped.is_empty() && self.events.is_empty() && self.errors.is_empty())
+        self.fatal.is_some()
+            || !(self.dropped.is_empty() && self.events.is_empty() && self.errors.is_empty())
     }
 
     pub(super) fn push(&mut self, event: News) {
@@ -52,7 +53,8 @@ impl Outbox {
     }
 
     pub(super) fn finish<T: Send + 'static>(&mut self, op: OpId, result: Result<T>) {
-        self.finished.push_back((op, result.map(|value| Box::new(value) as Value)));
+        self.finished
+            .push_back((op, result.map(|value| Box::new(value) as Value)));
     }
 
     pub(super) fn note_dropped(&mut self, partition: TopicPartition, offset: Offset) {
@@ -65,7 +67,11 @@ impl Outbox {
             self.fatal.get_or_insert(error);
             return;
         }
-        while self.recent.pop_front_if(|(at, _)| now - *at >= REMINDER).is_some() {}
+        while self
+            .recent
+            .pop_front_if(|(at, _)| now - *at >= REMINDER)
+            .is_some()
+        {}
         let repeats = self.errors.contains(&error) || self.recent.iter().any(|(_, e)| *e == error);
         if !repeats && self.errors.len().max(self.recent.len()) < MAX_ERRORS {
             self.recent.push_back((now, error.clone()));
@@ -75,8 +81,10 @@ impl Outbox {
 
     /// Withdraws what a seek or a removal has made untrue of `partitions`.
     pub(super) fn retract(&mut self, is_affected: impl Fn(&TopicPartition) -> bool) {
-        self.dropped.retain(|(partition, _)| !is_affected(partition));
-        self.events.retain(|news| !matches!(news, News::CaughtUp(at) if is_affected(&at.partition)));
+        self.dropped
+            .retain(|(partition, _)| !is_affected(partition));
+        self.events
+            .retain(|news| !matches!(news, News::CaughtUp(at) if is_affected(&at.partition)));
         self.retract_errors(|error| error.partition().is_some_and(&is_affected));
     }
 
@@ -89,6 +97,11 @@ impl Outbox {
             return Some(Err(Error::Unacknowledged { partition, offset }));
         }
         let event = self.events.pop_front().map(Ok);
-        event.or_else(|| self.fatal.clone().or_else(|| self.errors.pop_front()).map(Err))
+        event.or_else(|| {
+            self.fatal
+                .clone()
+                .or_else(|| self.errors.pop_front())
+                .map(Err)
+        })
     }
 }

@@ -83,16 +83,32 @@ impl Queries {
     }
 
     /// Finishes the queries that have their answer.
-    pub(super) fn advance(&mut self, now: Time, reader: &Reader, metadata: &Metadata, outbox: &mut Outbox) {
+    pub(super) fn advance(
+        &mut self,
+        now: Time,
+        reader: &Reader,
+        metadata: &Metadata,
+        outbox: &mut Outbox,
+    ) {
         self.open.retain(|&op, (query, deadline)| {
             deadline.get_or_insert(now + self.timeout);
             let finished = match query {
-                Query::Offsets { open, answers, shape } => (open.is_empty())
-                    .then(|| outbox.finished.push_back((op, Ok(shape(std::mem::take(answers)))))),
-                Query::Position(partition) => reader.position(partition).map(|at| outbox.finish(op, at)),
+                Query::Offsets {
+                    open,
+                    answers,
+                    shape,
+                } => (open.is_empty()).then(|| {
+                    outbox
+                        .finished
+                        .push_back((op, Ok(shape(std::mem::take(answers)))))
+                }),
+                Query::Position(partition) => {
+                    reader.position(partition).map(|at| outbox.finish(op, at))
+                }
                 Query::Partitions(_, listing) if !metadata.has_seen(*listing) => None,
-Query::Partitions(topic, _) => metadata.topics().get(topic).map(|info| {
-                    let all = (0..info.partition_count()).map(|index| TopicPartition::new(&*topic, index));
+                Query::Partitions(topic, _) => metadata.topics().get(topic).map(|info| {
+                    let all = (0..info.partition_count())
+                        .map(|index| TopicPartition::new(&*topic, index));
                     outbox.finish(op, Ok(all.collect::<Vec<_>>()));
                 }),
             };
@@ -108,7 +124,9 @@ Query::Partitions(topic, _) => metadata.topics().get(topic).map(|info| {
 impl Query {
     pub(super) fn needs(&self) -> Vec<Need> {
         match self {
-            Self::Offsets { open, .. } => open.iter().map(|(partition, _)| partition.into()).collect(),
+            Self::Offsets { open, .. } => {
+                open.iter().map(|(partition, _)| partition.into()).collect()
+            }
             Self::Position(partition) => vec![partition.into()],
             Self::Partitions(topic, _) => vec![topic.into()],
         }

@@ -63,7 +63,8 @@ impl Starts {
             if first.0.is_some() && first.0 != info.id {
                 // All of a recreated topic is newer than this consumer.
                 *first = (info.id, 0);
-                self.resolved.retain(|partition, _| partition.topic != *topic);
+                self.resolved
+                    .retain(|partition, _| partition.topic != *topic);
             }
         }
     }
@@ -71,7 +72,8 @@ impl Starts {
     /// Forgets topics that are no longer read.
     pub(super) fn retain(&mut self, is_read: impl Fn(&Topic) -> bool) {
         self.first_seen.retain(|topic, _| is_read(topic));
-        self.resolved.retain(|partition, _| is_read(&partition.topic));
+        self.resolved
+            .retain(|partition, _| is_read(&partition.topic));
     }
 
     pub(super) fn assigned(&self, scene: &mut Scene<'_>, partition: &TopicPartition) {
@@ -92,21 +94,43 @@ impl Starts {
             Seek::End => Question::Latest,
             Seek::Time(millis) => Question::Time(millis),
         };
-        scene.lookups.ask(partition, Asker::Partition(Purpose::Seek), question);
+        scene
+            .lookups
+            .ask(partition, Asker::Partition(Purpose::Seek), question);
     }
 
-    pub(super) fn out_of_range(&self, scene: &mut Scene<'_>, partition: &TopicPartition, at: Position) {
-        self.apply_policy(scene, partition, Purpose::Reset(at.offset(), GapCause::OutOfRange));
+    pub(super) fn out_of_range(
+        &self,
+        scene: &mut Scene<'_>,
+        partition: &TopicPartition,
+        at: Position,
+    ) {
+        self.apply_policy(
+            scene,
+            partition,
+            Purpose::Reset(at.offset(), GapCause::OutOfRange),
+        );
     }
 
-    pub(super) fn truncated(&self, scene: &mut Scene<'_>, partition: &TopicPartition, at: Position, end: Position) {
+    pub(super) fn truncated(
+        &self,
+        scene: &mut Scene<'_>,
+        partition: &TopicPartition,
+        at: Position,
+        end: Position,
+    ) {
         match self.policy {
             Reset::None => self.out_of_range(scene, partition, at),
             _ => scene.reader.jump(partition, at, end, GapCause::Truncated),
         }
     }
 
-    pub(super) fn recreated(&self, scene: &mut Scene<'_>, partition: &TopicPartition, at: Option<Position>) {
+    pub(super) fn recreated(
+        &self,
+        scene: &mut Scene<'_>,
+        partition: &TopicPartition,
+        at: Option<Position>,
+    ) {
         scene.lookups.cancel_for(partition);
         match at {
             Some(at) => {
@@ -130,12 +154,16 @@ impl Starts {
                 (Question::Committed, Some(&start)) => scene.reader.start(partition, start),
                 (Question::Committed, None) => self.apply_policy(scene, partition, purpose),
                 // No record is that recent.
-                _ => scene.lookups.ask(partition, Asker::Partition(purpose), Question::Latest),
+                _ => scene
+                    .lookups
+                    .ask(partition, Asker::Partition(purpose), Question::Latest),
             };
         };
         match (purpose, question) {
             (Purpose::Reset(from, cause), _) => {
-                return scene.reader.jump(partition, Position::before(from.get()), position, cause);
+                return scene
+                    .reader
+                    .jump(partition, Position::before(from.get()), position, cause);
             }
             (_, Question::Committed) => scene.reader.note_stored(partition, position),
             (Purpose::Assignment, Question::Latest | Question::Time(_)) => {
@@ -175,6 +203,8 @@ impl Starts {
                 Question::Time(scene.unix_millis.saturating_sub(age))
             }
         };
-        scene.lookups.ask(partition, Asker::Partition(purpose), question);
+        scene
+            .lookups
+            .ask(partition, Asker::Partition(purpose), question);
     }
 }

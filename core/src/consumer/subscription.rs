@@ -33,7 +33,11 @@ pub(crate) enum Subscription {
 impl Subscription {
     pub(crate) fn topics(topics: BTreeSet<Topic>) -> Result<Self> {
         topics.iter().try_for_each(check_name)?;
-        Ok(if topics.is_empty() { Self::Nothing } else { Self::Topics(topics) })
+        Ok(if topics.is_empty() {
+            Self::Nothing
+        } else {
+            Self::Topics(topics)
+        })
     }
 
     /// As in Java, a pattern must match a whole name.
@@ -174,6 +178,10 @@ fn explain(need: &Need, count: Option<i32>, refusal: Option<ResponseError>) -> O
     match refusal? {
         ResponseError::UnknownTopicOrPartition => Some(Error::UnknownTopic { topic }),
         error if error.is_retriable() => None,
-        error => Some(Error::refused(Api::Metadata, format_args!("topic {topic:?}"), error)),
+        error => Some(Error::refused(
+            Api::Metadata,
+            format_args!("topic {topic:?}"),
+            error,
+        )),
     }
 }

@@ -162,6 +162,10 @@ pub enum Error {
     #[error("{0}")]
     Misuse(String),
 
+    /// The operating system refused the driver something, such as a thread.
+    #[error("{0}")]
+    System(String),
+
     // The end.
     /// The client has been closed.
     #[error("the client is closed")]

@@ -74,7 +74,9 @@ impl Cursor {
     /// Where to fetch from: the leader, or for a while the follower that it recommended (KIP-392).
     pub(super) fn source(&self, now: Time) -> Option<BrokerId> {
         let follower = self.follower.filter(|&(_, until)| now < until);
-        follower.map(|(broker, _)| broker).or(self.route.leader.broker)
+        follower
+            .map(|(broker, _)| broker)
+            .or(self.route.leader.broker)
     }
 
     pub(super) fn reroute(&mut self, route: Route) -> bool {
@@ -92,7 +94,11 @@ impl Cursor {
     }
 
     pub(super) fn avoid_follower(&mut self, now: Time, broker: BrokerId) {
-        if self.follower.take_if(|(follower, _)| *follower == broker).is_some() {
+        if self
+            .follower
+            .take_if(|(follower, _)| *follower == broker)
+            .is_some()
+        {
             self.backoff.fail(now);
         }
     }
@@ -109,7 +115,8 @@ impl Cursor {
             return self.handle_error(partition, error, &answer, context);
         }
         let diverging = &answer.diverging_epoch;
-        if let Some(epoch) = LeaderEpoch::new(diverging.epoch).filter(|_| diverging.end_offset >= 0) {
+        if let Some(epoch) = LeaderEpoch::new(diverging.epoch).filter(|_| diverging.end_offset >= 0)
+        {
             let end = Position::before(diverging.end_offset).with_leader_epoch(Some(epoch));
             return self.handle_divergence(partition, end, context);
         }
@@ -122,11 +129,16 @@ impl Cursor {
         }
 
         let ends = LogEnds::read(&answer, context.read_committed);
-        let aborted = answer.aborted_transactions.filter(|_| context.read_committed);
-        let aborted = aborted.into_iter().flatten().map(|aborted| AbortedTransaction {
-            producer_id: aborted.producer_id.0,
-            first_offset: aborted.first_offset,
-        });
+        let aborted = answer
+            .aborted_transactions
+            .filter(|_| context.read_committed);
+        let aborted = aborted
+            .into_iter()
+            .flatten()
+            .map(|aborted| AbortedTransaction {
+                producer_id: aborted.producer_id.0,
+                first_offset: aborted.first_offset,
+            });
         let records = answer.records.unwrap_or_default();
         let scan = record::scan(records, self.position, aborted.collect());
         self.position = scan.next;
@@ -151,7 +163,11 @@ impl Cursor {
     }
 
     /// The broker left this partition out of its response: no records, and `ends` as before.
-    pub(super) fn handle_silence(&mut self, lane: LaneId, ends: Option<LogEnds>) -> Option<Outcome> {
+    pub(super) fn handle_silence(
+        &mut self,
+        lane: LaneId,
+        ends: Option<LogEnds>,
+    ) -> Option<Outcome> {
         self.state = State::Idle;
         let is_news = self.pace == Pace::Unknown;
         self.note_ends(Some(ends?));
@@ -190,7 +206,10 @@ impl Cursor {
             return None;
         }
         self.state = State::Halted;
-        Some(FetchEvent::Partition(partition.clone(), Outcome::Truncated(end)))
+        Some(FetchEvent::Partition(
+            partition.clone(),
+            Outcome::Truncated(end),
+        ))
     }
 
     fn handle_error(

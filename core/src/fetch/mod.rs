@@ -174,7 +174,8 @@ impl Fetcher {
     /// Reads `partition` from `position` on, wherever it was before.
     pub fn start(&mut self, partition: &TopicPartition, position: Position, route: Route) {
         let backoff = Backoff::new(self.retry, self.rng.u64(..));
-        self.cursors.insert(partition.clone(), Cursor::new(position, route, backoff));
+        self.cursors
+            .insert(partition.clone(), Cursor::new(position, route, backoff));
         self.replan();
     }
 
@@ -191,14 +192,22 @@ impl Fetcher {
 
     /// Tells where a started partition is now.
     pub fn set_route(&mut self, partition: &TopicPartition, route: Route) {
-        if self.cursors.get_mut(partition).is_some_and(|cursor| cursor.reroute(route)) {
+        if self
+            .cursors
+            .get_mut(partition)
+            .is_some_and(|cursor| cursor.reroute(route))
+        {
             self.replan();
         }
     }
 
     /// Leaves a started partition out of requests, or puts it back. What is in flight still comes.
     pub fn set_wanted(&mut self, partition: &TopicPartition, wanted: bool) {
-        if let Some(cursor) = self.cursors.get_mut(partition).filter(|c| c.wanted != wanted) {
+        if let Some(cursor) = self
+            .cursors
+            .get_mut(partition)
+            .filter(|c| c.wanted != wanted)
+        {
             cursor.wanted = wanted;
             self.replan();
         }
@@ -206,7 +215,9 @@ impl Fetcher {
 
     /// `broker` cannot be reached, so partitions that follow it go back to their leaders.
     pub fn handle_unreachable(&mut self, now: Time, broker: BrokerId) {
-        self.cursors.values_mut().for_each(|cursor| cursor.avoid_follower(now, broker));
+        self.cursors
+            .values_mut()
+            .for_each(|cursor| cursor.avoid_follower(now, broker));
         self.replan();
     }
 
@@ -253,7 +264,10 @@ impl Fetcher {
 
     /// Takes the outcome of `lane`'s request. With none in flight, it does nothing.
     pub fn handle_reply(&mut self, now: Time, id: LaneId, reply: Reply) {
-        let Some(sent) = self.sources.get_mut(&id.broker).and_then(|s| s.lane(id).in_flight.take())
+        let Some(sent) = self
+            .sources
+            .get_mut(&id.broker)
+            .and_then(|s| s.lane(id).in_flight.take())
         else {
             return;
         };
@@ -268,7 +282,11 @@ impl Fetcher {
         };
         let elapsed = now - sent.sent_at;
         if answered {
-            source.fastest = Some(source.fastest.map_or(elapsed, |fastest| fastest.min(elapsed)));
+            source.fastest = Some(
+                source
+                    .fastest
+                    .map_or(elapsed, |fastest| fastest.min(elapsed)),
+            );
         }
         let lane = source.lane(id);
         lane.used_at = Some(now);
@@ -280,13 +298,18 @@ impl Fetcher {
             if let Some(cursor) = cursor.filter(|cursor| cursor.state == State::InFlight(id))
                 && let Some(outcome) = cursor.handle_silence(id, ends.filter(|_| answered))
             {
-                self.events.push_back(FetchEvent::Partition(partition.clone(), outcome));
+                self.events
+                    .push_back(FetchEvent::Partition(partition.clone(), outcome));
                 progressed = true;
             }
         }
         // A broker that returns early with nothing would otherwise be asked in a tight loop.
         let waited = elapsed >= sent.max_wait / 2 && sent.max_wait >= self.shortest_wait();
-        let Some(lane) = self.sources.get_mut(&id.broker).map(|source| source.lane(id)) else {
+        let Some(lane) = self
+            .sources
+            .get_mut(&id.broker)
+            .map(|source| source.lane(id))
+        else {
             return;
         };
         if progressed || answered && waited {
@@ -313,7 +336,8 @@ impl Fetcher {
         for (broker, source) in std::mem::take(&mut self.sources) {
             for (index, lane) in (0..).zip(source.lanes) {
                 let id = LaneId { broker, index };
-                self.events.push_back(FetchEvent::Retired(id, lane.session.id()));
+                self.events
+                    .push_back(FetchEvent::Retired(id, lane.session.id()));
             }
         }
     }
@@ -337,10 +361,18 @@ impl Fetcher {
 
     fn next_change(&self, now: Time) -> Option<Time> {
         let lanes = self.sources.values().flat_map(|source| &source.lanes);
-        let lanes = lanes.filter(|lane| lane.in_flight.is_none()).flat_map(|lane| {
-            [Some(lane.backoff.until()), lane.used_at.map(|at| at + RETIRE_AFTER)]
-        });
-        let cursors = self.cursors.values().map(|cursor| Some(cursor.backoff.until()));
+        let lanes = lanes
+            .filter(|lane| lane.in_flight.is_none())
+            .flat_map(|lane| {
+                [
+                    Some(lane.backoff.until()),
+                    lane.used_at.map(|at| at + RETIRE_AFTER),
+                ]
+            });
+        let cursors = self
+            .cursors
+            .values()
+            .map(|cursor| Some(cursor.backoff.until()));
         now.next_of(lanes.chain(cursors))
     }
 
@@ -349,7 +381,12 @@ impl Fetcher {
             for (index, lane) in (0..).zip(&mut source.lanes) {
                 let id = LaneId { broker, index };
                 let unused = lane.in_flight.is_none() && !self.due.contains(&id);
-                if unused && lane.used_at.take_if(|at| now >= *at + RETIRE_AFTER).is_some() {
+                if unused
+                    && lane
+                        .used_at
+                        .take_if(|at| now >= *at + RETIRE_AFTER)
+                        .is_some()
+                {
                     let session = std::mem::take(&mut lane.session);
                     self.events.push_back(FetchEvent::Retired(id, session.id()));
                 }
@@ -357,21 +394,45 @@ impl Fetcher {
         }
     }
 
-    fn request(&mut self, now: Time, id: LaneId, versions: &Versions, size: usize) -> Result<Request> {
-        let planned = self.cursors.iter_mut().filter(|(_, c)| c.state == State::Planned(id));
+    fn request(
+        &mut self,
+        now: Time,
+        id: LaneId,
+        versions: &Versions,
+        size: usize,
+    ) -> Result<Request> {
+        let planned = self
+            .cursors
+            .iter_mut()
+            .filter(|(_, c)| c.state == State::Planned(id));
         let mut planned: Vec<_> = planned.collect();
         planned.sort_by_key(|(_, cursor)| cursor.served_at);
 
-        let by_id = planned.iter().all(|(_, cursor)| cursor.route.topic_id.is_some());
-        let limit = if by_id { i16::MAX } else { LAST_VERSION_BY_NAME };
+        let by_id = planned
+            .iter()
+            .all(|(_, cursor)| cursor.route.topic_id.is_some());
+        let limit = if by_id {
+            i16::MAX
+        } else {
+            LAST_VERSION_BY_NAME
+        };
         let version = versions.pick(Api::Fetch, limit).unwrap_or_default();
         let max_wait = match id.index {
             // Whether a partition has caught up should be known at once.
-            _ if planned.iter().any(|(_, cursor)| cursor.pace == Pace::Unknown) => Duration::ZERO,
+            _ if planned
+                .iter()
+                .any(|(_, cursor)| cursor.pace == Pace::Unknown) =>
+            {
+                Duration::ZERO
+            }
             TAIL => self.settings.max_wait,
             _ => self.settings.max_wait.min(BACKLOG_WAIT),
         };
-        let min_bytes = if id.index == TAIL { self.settings.min_bytes.min(size) } else { 1 };
+        let min_bytes = if id.index == TAIL {
+            self.settings.min_bytes.min(size)
+        } else {
+            1
+        };
         let max_bytes = clamp(plan::partition_size(&self.settings, size, planned.len()));
 
         let mut names = BTreeMap::new();
@@ -380,7 +441,9 @@ impl Fetcher {
             cursor.state = State::InFlight(id);
             let Route { topic_id, leader } = cursor.route;
             if let Some(topic_id) = topic_id {
-                names.entry(topic_id).or_insert_with(|| partition.topic.clone());
+                names
+                    .entry(topic_id)
+                    .or_insert_with(|| partition.topic.clone());
             }
             let epoch = cursor.position.leader_epoch();
             let epoch = epoch.filter(|_| version >= FIRST_VERSION_WITH_DIVERGENCE);
@@ -393,7 +456,10 @@ impl Fetcher {
             asks.push((partition.clone(), ask));
         }
 
-        let lane = self.sources.get_mut(&id.broker).map(|source| source.lane(id));
+        let lane = self
+            .sources
+            .get_mut(&id.broker)
+            .map(|source| source.lane(id));
         let lane = lane.expect("planning made a source for every lane that is due");
         lane.in_flight = Some(InFlight {
             sent_at: now,
@@ -407,7 +473,9 @@ impl Fetcher {
             .with_min_bytes(clamp(min_bytes))
             .with_max_bytes(clamp(size))
             .with_isolation_level(self.settings.read_committed.into())
-            .with_rack_id(wire::text(self.settings.rack.as_deref().unwrap_or_default()));
+            .with_rack_id(wire::text(
+                self.settings.rack.as_deref().unwrap_or_default(),
+            ));
         let request = versions.request_up_to(Api::Fetch, limit, |_| request)?;
         Ok(request.held_for(max_wait))
     }
@@ -434,8 +502,10 @@ impl Fetcher {
         let session = &mut source.lane(id).session;
         session.advance(response.session_id);
         for node in &response.node_endpoints {
-            let broker = BrokerId::new(node.node_id.0).zip(Address::from_wire(&node.host, node.port));
-            self.events.extend(broker.map(|(id, address)| FetchEvent::Broker(id, address)));
+            let broker =
+                BrokerId::new(node.node_id.0).zip(Address::from_wire(&node.host, node.port));
+            self.events
+                .extend(broker.map(|(id, address)| FetchEvent::Broker(id, address)));
         }
 
         let context = Context {
@@ -447,12 +517,15 @@ impl Fetcher {
         let mut progressed = false;
         for topic in response.responses {
             let by_id = TopicId::from_wire(topic.topic_id).and_then(|id| sent.names.get(&id));
-            let name = by_id.cloned().unwrap_or_else(|| Topic::from_wire(&topic.topic));
+            let name = by_id
+                .cloned()
+                .unwrap_or_else(|| Topic::from_wire(&topic.topic));
             for answer in topic.partitions {
                 let partition = TopicPartition::new(&name, answer.partition_index);
                 session.note_ends(&partition, LogEnds::read(&answer, context.read_committed));
                 let cursor = self.cursors.get_mut(&partition);
-                let Some(cursor) = cursor.filter(|cursor| cursor.state == State::InFlight(id)) else {
+                let Some(cursor) = cursor.filter(|cursor| cursor.state == State::InFlight(id))
+                else {
                     // It was stopped or restarted meanwhile, which is no fault of the broker's.
                     progressed |= session.holds(&partition);
                     continue;
@@ -460,7 +533,8 @@ impl Fetcher {
                 // A partition that is refused backs off by itself, and must not slow the others.
                 let refused = answer.error_code != 0;
                 let before = (cursor.position, cursor.pace, cursor.source(now));
-                self.events.extend(cursor.handle_answer(&partition, answer, &context));
+                self.events
+                    .extend(cursor.handle_answer(&partition, answer, &context));
                 progressed |= refused
                     || cursor.state == State::Halted
                     || before != (cursor.position, cursor.pace, cursor.source(now));

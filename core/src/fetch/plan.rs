@@ -142,7 +142,8 @@ impl Census {
     fn count(&mut self, cursor: &Cursor) {
         let behind = cursor.pace == Pace::Behind;
         self.has_backlog |= behind;
-        self.straggler |= !behind && matches!(cursor.state, State::InFlight(id) if id.index != TAIL);
+        self.straggler |=
+            !behind && matches!(cursor.state, State::InFlight(id) if id.index != TAIL);
         if let Some(index) = cursor.backlog_lane.filter(|_| behind) {
             self.in_lane[usize::from(index)] += 1;
         }
@@ -151,11 +152,17 @@ impl Census {
     fn place(&mut self, cursor: &mut Cursor, source: &Source) -> u8 {
         let load = |index: u8| self.in_lane[usize::from(index)];
         let [first, second] = BACKLOG;
-        let lighter = if load(second) < load(first) { second } else { first };
+        let lighter = if load(second) < load(first) {
+            second
+        } else {
+            first
+        };
         if cursor.pace != Pace::Behind {
             cursor.backlog_lane = None;
             let mut lanes = [TAIL, first, second].into_iter();
-            return lanes.find(|&index| source.is_free(index)).unwrap_or(lighter);
+            return lanes
+                .find(|&index| source.is_free(index))
+                .unwrap_or(lighter);
         }
         match cursor.backlog_lane {
             Some(own) if load(own) <= load(lighter) + 1 => return own,
@@ -180,7 +187,10 @@ pub(super) fn response_size(
     if lane.index == TAIL {
         // Long polls hold their room while nothing comes, so together they get only a share.
         let share = settings.memory / 4 / sources.len().max(1);
-        let size = TAIL_BYTES.max(settings.min_bytes).min(share).min(settings.max_bytes);
+        let size = TAIL_BYTES
+            .max(settings.min_bytes)
+            .min(share)
+            .min(settings.max_bytes);
         return (size <= free).then_some(size);
     }
 
@@ -206,5 +216,7 @@ pub(super) fn partition_size(settings: &FetchSettings, size: usize, count: usize
 /// The bytes that the requests in flight may bring.
 pub(super) fn reserved(sources: &BTreeMap<BrokerId, Source>) -> usize {
     let lanes = sources.values().flat_map(|source| &source.lanes);
-    lanes.filter_map(|lane| Some(lane.in_flight.as_ref()?.max_bytes)).sum()
+    lanes
+        .filter_map(|lane| Some(lane.in_flight.as_ref()?.max_bytes))
+        .sum()
 }

@@ -56,9 +56,15 @@ impl Session {
     }
 
     /// The request that makes the session hold exactly `asks`, which come in order of priority.
-    pub(super) fn request(&mut self, asks: Vec<(TopicPartition, Ask)>, by_id: bool) -> FetchRequest {
+    pub(super) fn request(
+        &mut self,
+        asks: Vec<(TopicPartition, Ask)>,
+        by_id: bool,
+    ) -> FetchRequest {
         let renamed = |(partition, ask): &(TopicPartition, Ask)| {
-            self.known.get(partition).is_some_and(|known| known.ask.topic_id != ask.topic_id)
+            self.known
+                .get(partition)
+                .is_some_and(|known| known.ask.topic_id != ask.topic_id)
         };
         if self.by_id != by_id || asks.iter().any(renamed) {
             self.restart();
@@ -84,9 +90,15 @@ impl Session {
             FetchTopic::default()
                 .with_topic(topic.to_wire())
                 .with_topic_id(TopicId::to_wire(asks[0].1.topic_id))
-                .with_partitions(asks.into_iter().map(|(index, ask)| ask.to_wire(index)).collect())
+                .with_partitions(
+                    asks.into_iter()
+                        .map(|(index, ask)| ask.to_wire(index))
+                        .collect(),
+                )
         });
-        let dropped = dropped.iter().map(|(at, known)| (at, (at.partition, known.ask.topic_id)));
+        let dropped = dropped
+            .iter()
+            .map(|(at, known)| (at, (at.partition, known.ask.topic_id)));
         let forgotten = by_topic(dropped).into_iter().map(|(topic, partitions)| {
             ForgottenTopic::default()
                 .with_topic(topic.to_wire())
@@ -131,7 +143,9 @@ impl Session {
 
     /// The partitions of the last request, each with what was last heard of its log.
     pub(super) fn partitions(&self) -> impl Iterator<Item = (&TopicPartition, Option<LogEnds>)> {
-        self.known.iter().map(|(partition, known)| (partition, known.ends))
+        self.known
+            .iter()
+            .map(|(partition, known)| (partition, known.ends))
     }
 }
 

@@ -40,6 +40,10 @@ pub(super) struct Kip848 {
     /// What the coordinator has heard, which need not be repeated. Any failure clears these.
     told_wanted: Option<Wanted>,
     told_held: bool,
+    /// Heartbeats sent since the coordinator was last known to hold no place for us.
+    heartbeats: u64,
+    /// A static member cannot rejoin while its own earlier self holds its place.
+    must_vacate: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +70,8 @@ impl Kip848 {
             held: BTreeMap::new(),
             told_wanted: None,
             told_held: false,
+            heartbeats: 0,
+            must_vacate: false,
         }
     }
 
@@ -83,7 +89,9 @@ impl Kip848 {
     }
 
     pub(super) fn handle_topics(&mut self, all: &BTreeMap<Topic, TopicShape>) {
-        let names = all.iter().filter_map(|(name, shape)| Some((shape.id?, name.clone())));
+        let names = all
+            .iter()
+            .filter_map(|(name, shape)| Some((shape.id?, name.clone())));
         self.names = names.collect();
         self.unreconciled = true;
     }
@@ -144,8 +152,15 @@ impl Kip848 {
         let request = if self.state == State::Leaving && !member.is_revoking() {
             self.state = State::Left;
             let for_now = member.keeps_its_place();
-            request.with_member_epoch(if for_now { STATIC_LEAVE_EPOCH } else { LEAVE_EPOCH })
+            request.with_member_epoch(if for_now {
+                STATIC_LEAVE_EPOCH
+            } else {
+                LEAVE_EPOCH
+            })
+        } else if self.must_vacate {
+            request.with_member_epoch(STATIC_LEAVE_EPOCH)
         } else {
+            self.heartbeats += 1;
             self.add_news(member, request)
         };
         let request = versions.request(API, |version| match version {
@@ -155,15 +170,29 @@ impl Kip848 {
         Ok(request.within(member.heartbeat_patience()))
     }
 
-    pub(super) fn handle_reply(&mut self, member: &mut Member, now: Time, sent: Sent, reply: Reply) {
+    pub(super) fn handle_reply(
+        &mut self,
+        member: &mut Member,
+        now: Time,
+        sent: Sent,
+        reply: Reply,
+    ) {
         if self.state == State::Left {
             // Leaving is a courtesy: if it failed, the session runs out instead.
             member.generation = None;
             self.forget_assignment();
             self.state = State::Outside;
+            self.must_vacate = false;
             return;
         }
         let response: Option<ConsumerGroupHeartbeatResponse> = member.decode(now, reply);
+        if std::mem::take(&mut self.must_vacate) {
+            let error = response.map(|response| ResponseError::try_from_code(response.error_code));
+            if error.is_some_and(|error| error.is_none_or(|error| !error.is_retriable())) {
+                self.heartbeats = 0;
+            }
+            return;
+        }
         let Some(response) = response.filter(|_| sent.generation == member.generation) else {
             return self.repeat_everything();
         };
@@ -178,6 +207,7 @@ impl Kip848 {
                     member.back_off(now);
                 }
             }
+            ResponseError::UnreleasedInstanceId if self.heartbeats > 1 => self.must_vacate = true,
             _ => member.handle_refusal(now, API, error, response.error_message.as_deref()),
         }
     }
@@ -191,14 +221,20 @@ impl Kip848 {
             self.state = State::Joining;
         }
         request.member_epoch = member.generation.unwrap_or(JOIN_EPOCH);
-        if let Some(wanted) = member.wanted.as_ref().filter(|_| self.told_wanted != member.wanted) {
+        if let Some(wanted) = member
+            .wanted
+            .as_ref()
+            .filter(|_| self.told_wanted != member.wanted)
+        {
             self.told_wanted = Some(wanted.clone());
             request.rack_id = member.rack.as_deref().map(wire::text);
             request.rebalance_timeout_ms = to_millis(member.settings.max_poll_interval);
             request.server_assignor = member.settings.remote_assignor.as_deref().map(wire::text);
-            request.subscribed_topic_names = Some(wanted.topics.iter().map(Topic::to_wire).collect());
+            request.subscribed_topic_names =
+                Some(wanted.topics.iter().map(Topic::to_wire).collect());
             // The empty pattern takes back an earlier one.
-            request.subscribed_topic_regex = Some(wire::text(wanted.pattern.as_deref().unwrap_or("")));
+            request.subscribed_topic_regex =
+                Some(wire::text(wanted.pattern.as_deref().unwrap_or("")));
         }
         if !std::mem::replace(&mut self.told_held, true) {
             let mut held = BTreeMap::<TopicId, Vec<i32>>::new();
@@ -215,7 +251,12 @@ impl Kip848 {
         request
     }
 
-    fn accept(&mut self, member: &mut Member, sent: Sent, response: ConsumerGroupHeartbeatResponse) {
+    fn accept(
+        &mut self,
+        member: &mut Member,
+        sent: Sent,
+        response: ConsumerGroupHeartbeatResponse,
+    ) {
         if let Some(id) = response.member_id.filter(|id| !id.is_empty()) {
             self.member_id = id.to_string();
         }
@@ -241,7 +282,8 @@ impl Kip848 {
         };
         if !member.is_revoking() {
             let before = self.held.len();
-            self.held.retain(|partition, _| member.owned.contains(partition));
+            self.held
+                .retain(|partition, _| member.owned.contains(partition));
             self.told_held &= self.held.len() == before;
             member.revoke_unless(|partition| {
                 let wanted = self.held.get(partition).and_then(|id| target.get(id));
@@ -260,7 +302,10 @@ impl Kip848 {
                 member.events.push_back(GroupEvent::NeedTopics);
                 continue;
             };
-            for partition in partitions.iter().map(|&index| TopicPartition::new(topic, index)) {
+            for partition in partitions
+                .iter()
+                .map(|&index| TopicPartition::new(topic, index))
+            {
                 if !self.held.contains_key(&partition) {
                     self.held.insert(partition.clone(), *id);
                     added.insert(partition);

@@ -196,12 +196,21 @@ impl Member {
     pub(super) fn fail(&mut self, error: Error) {
         self.lose(&error);
         self.failed = true;
-        self.events.push_back(GroupEvent::Error(Error::Fatal(Box::new(error))));
+        self.events
+            .push_back(GroupEvent::Error(Error::Fatal(Box::new(error))));
     }
 
     pub(super) fn next_deadline(&self, now: Time) -> Option<Time> {
-        let session = self.generation.map(|_| [self.heartbeat_at, self.session_ends]);
-        now.next_of(session.into_iter().flatten().chain([self.backoff.until()]).map(Some))
+        let session = self
+            .generation
+            .map(|_| [self.heartbeat_at, self.session_ends]);
+        now.next_of(
+            session
+                .into_iter()
+                .flatten()
+                .chain([self.backoff.until()])
+                .map(Some),
+        )
     }
 }
 

@@ -163,7 +163,10 @@ impl Membership {
 
     /// The coordinator refused a commit that carried `generation`.
     pub fn handle_fenced(&mut self, now: Time, generation: i32, code: ErrorCode) {
-        if self.identity().is_some_and(|me| me.generation == generation) {
+        if self
+            .identity()
+            .is_some_and(|me| me.generation == generation)
+        {
             match &mut self.protocol {
                 Protocol::Classic(classic) => classic.handle_fenced(&mut self.member, code.known()),
                 Protocol::Kip848(kip848) => kip848.handle_fenced(&mut self.member, code.known()),
@@ -221,7 +224,9 @@ impl Membership {
 
     /// When something next falls due.
     pub fn next_deadline(&self, now: Time) -> Option<Time> {
-        self.member.next_deadline(now).filter(|_| self.state() != MemberState::Outside)
+        self.member
+            .next_deadline(now)
+            .filter(|_| self.state() != MemberState::Outside)
     }
 
     /// Where the member stands.

@@ -103,7 +103,10 @@ impl ConsumerHandle {
     ///
     /// After [`Self::subscribe`], or for an illegal name or number. A partition that does not exist
     /// is reported by `poll`.
-    pub fn assign(&self, partitions: impl IntoIterator<Item = impl Into<TopicPartition>>) -> Result<()> {
+    pub fn assign(
+        &self,
+        partitions: impl IntoIterator<Item = impl Into<TopicPartition>>,
+    ) -> Result<()> {
         let partitions = collect(partitions);
         self.with(|consumer| consumer.assign(partitions))
     }
@@ -140,7 +143,10 @@ impl ConsumerHandle {
     /// # Errors
     ///
     /// [`Error::NotAssigned`], and then none is paused.
-    pub fn pause(&self, partitions: impl IntoIterator<Item = impl Into<TopicPartition>>) -> Result<()> {
+    pub fn pause(
+        &self,
+        partitions: impl IntoIterator<Item = impl Into<TopicPartition>>,
+    ) -> Result<()> {
         let partitions: Vec<_> = collect(partitions);
         self.with(|consumer| consumer.set_paused(&partitions, true))
     }
@@ -150,7 +156,10 @@ impl ConsumerHandle {
     /// # Errors
     ///
     /// [`Error::NotAssigned`], and then none is resumed.
-    pub fn resume(&self, partitions: impl IntoIterator<Item = impl Into<TopicPartition>>) -> Result<()> {
+    pub fn resume(
+        &self,
+        partitions: impl IntoIterator<Item = impl Into<TopicPartition>>,
+    ) -> Result<()> {
         let partitions: Vec<_> = collect(partitions);
         self.with(|consumer| consumer.set_paused(&partitions, false))
     }
@@ -168,13 +177,20 @@ impl ConsumerHandle {
 impl ConsumerHandle {
     /// Commits the finished prefix of every partition where that has moved.
     pub fn commit_acknowledged(&self) -> Pending<Committed> {
-        Pending::start(self.shared(), |consumer, op| consumer.commit_acknowledged(op, None))
+        Pending::start(self.shared(), |consumer, op| {
+            consumer.commit_acknowledged(op, None)
+        })
     }
 
     /// Commits the finished prefixes of `partitions` alone.
-    pub fn commit_partitions(&self, partitions: impl IntoIterator<Item = impl Into<TopicPartition>>) -> Pending<Committed> {
+    pub fn commit_partitions(
+        &self,
+        partitions: impl IntoIterator<Item = impl Into<TopicPartition>>,
+    ) -> Pending<Committed> {
         let only = Some(collect(partitions));
-        Pending::start(self.shared(), |consumer, op| consumer.commit_acknowledged(op, only))
+        Pending::start(self.shared(), |consumer, op| {
+            consumer.commit_acknowledged(op, only)
+        })
     }
 
     /// Commits these positions or [checkpoints](Checkpoint), whatever has been finished.
@@ -186,8 +202,13 @@ impl ConsumerHandle {
         &self,
         offsets: impl IntoIterator<Item = (impl Into<TopicPartition>, impl Into<Checkpoint>)>,
     ) -> Pending<Committed> {
-        let offsets = offsets.into_iter().map(|(at, what)| (at.into(), what.into())).collect();
-        Pending::start(self.shared(), |consumer, op| consumer.commit_offsets(op, offsets))
+        let offsets = offsets
+            .into_iter()
+            .map(|(at, what)| (at.into(), what.into()))
+            .collect();
+        Pending::start(self.shared(), |consumer, op| {
+            consumer.commit_offsets(op, offsets)
+        })
     }
 }
 
@@ -206,7 +227,9 @@ impl ConsumerHandle {
         &self,
         partitions: impl IntoIterator<Item = impl Into<TopicPartition>>,
     ) -> Pending<BTreeMap<TopicPartition, Checkpoint>> {
-        let questions = partitions.into_iter().map(|at| (at.into(), Question::Committed));
+        let questions = partitions
+            .into_iter()
+            .map(|at| (at.into(), Question::Committed));
         self.look_up(questions, |answers| {
             let found = answers.into_iter().filter_map(|((at, _), found)| {
                 found.map(|found| (at, Checkpoint::new(found.position, found.metadata)))
@@ -221,16 +244,22 @@ impl ConsumerHandle {
         partitions: impl IntoIterator<Item = impl Into<TopicPartition>>,
     ) -> Pending<BTreeMap<TopicPartition, Watermarks>> {
         let both = |at: TopicPartition| [(at.clone(), Question::Earliest), (at, Question::Latest)];
-        self.look_up(partitions.into_iter().map(Into::into).flat_map(both), |answers| {
-            let mut marks = BTreeMap::new();
-            // A partition's earliest answer sorts before its latest.
-            for ((partition, _), found) in answers {
-                if let Some(at) = found.map(|found| found.position) {
-                    marks.entry(partition).or_insert(Watermarks { start: at, end: at }).end = at;
+        self.look_up(
+            partitions.into_iter().map(Into::into).flat_map(both),
+            |answers| {
+                let mut marks = BTreeMap::new();
+                // A partition's earliest answer sorts before its latest.
+                for ((partition, _), found) in answers {
+                    if let Some(at) = found.map(|found| found.position) {
+                        marks
+                            .entry(partition)
+                            .or_insert(Watermarks { start: at, end: at })
+                            .end = at;
+                    }
                 }
-            }
-            Box::new(marks)
-        })
+                Box::new(marks)
+            },
+        )
     }
 
     /// The first record of each partition at or after its time, in milliseconds since 1970.
@@ -239,11 +268,19 @@ impl ConsumerHandle {
         &self,
         times: impl IntoIterator<Item = (impl Into<TopicPartition>, i64)>,
     ) -> Pending<BTreeMap<TopicPartition, TimedPosition>> {
-        let questions = times.into_iter().map(|(at, millis)| (at.into(), Question::Time(millis)));
+        let questions = times
+            .into_iter()
+            .map(|(at, millis)| (at.into(), Question::Time(millis)));
         self.look_up(questions, |answers| {
             let found = answers.into_iter().filter_map(|((at, _), found)| {
                 let (position, timestamp) = found.map(|found| (found.position, found.timestamp))?;
-                Some((at, TimedPosition { position, timestamp }))
+                Some((
+                    at,
+                    TimedPosition {
+                        position,
+                        timestamp,
+                    },
+                ))
             });
             Box::new(found.collect::<BTreeMap<_, _>>())
         })
@@ -258,7 +295,8 @@ impl ConsumerHandle {
     /// and gives `None` before that first fetch.
     pub fn lag(&self, partition: impl Into<TopicPartition>) -> Option<u64> {
         let partition = partition.into();
-        self.with(|consumer| consumer.partition_status(&partition))?.lag
+        self.with(|consumer| consumer.partition_status(&partition))?
+            .lag
     }
 
     /// A snapshot of the group, every partition and the counters. It sends no request.

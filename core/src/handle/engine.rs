@@ -122,7 +122,8 @@ impl Job {
 
     fn conclude(&mut self, work: fn(Decode) -> (Ticket, Decoded)) {
         if let Some((ticket, decoded)) = self.decode.take().map(work) {
-            self.shared.with(|state| state.client.finish_job(ticket, decoded));
+            self.shared
+                .with(|state| state.client.finish_job(ticket, decoded));
         }
     }
 }

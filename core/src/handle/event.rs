@@ -87,6 +87,7 @@ impl Revoking {
 
 impl Drop for Revoking {
     fn drop(&mut self) {
-        self.handle.with(|consumer| consumer.drop_revoking_guard(self.guard));
+        self.handle
+            .with(|consumer| consumer.drop_revoking_guard(self.guard));
     }
 }

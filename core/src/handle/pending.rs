@@ -52,7 +52,8 @@ impl<T: 'static> Pending<T> {
     /// The call goes on, so a commit that has timed out here may still be stored.
     pub fn timeout(self, timeout: Duration) -> Self {
         if let Some(op) = self.op {
-            self.shared.with(|state| state.calls.set_timeout(op, timeout));
+            self.shared
+                .with(|state| state.calls.set_timeout(op, timeout));
         }
         self
     }
@@ -64,7 +65,9 @@ impl<T: 'static> Pending<T> {
             return;
         };
         let then = Box::new(move |result| callback(downcast(result)));
-        let orphan = self.shared.with(|state| state.calls.continue_with(op, then, state.driver.is_some()));
+        let orphan = self
+            .shared
+            .with(|state| state.calls.continue_with(op, then, state.driver.is_some()));
         if let Some(callback) = orphan {
             callback.run();
         }
@@ -79,7 +82,10 @@ impl<T: 'static> Future for Pending<T> {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let op = self.op.expect("a Pending was polled after it had finished");
-        match self.shared.with(|state| state.calls.poll(op, context.waker())) {
+        match self
+            .shared
+            .with(|state| state.calls.poll(op, context.waker()))
+        {
             Some(result) => {
                 self.op = None;
                 Poll::Ready(downcast(result))
@@ -108,5 +114,9 @@ impl<T> fmt::Debug for Pending<T> {
 }
 
 fn downcast<T: 'static>(result: Result<Value>) -> Result<T> {
-    result.map(|value| *value.downcast().expect("a call finishes with the type that it promised"))
+    result.map(|value| {
+        *value
+            .downcast()
+            .expect("a call finishes with the type that it promised")
+    })
 }

@@ -24,8 +24,14 @@ impl Poller {
     /// Fill `seed` from the system's randomness: consumers that share one also share a member id
     /// under the consumer protocol. The same seed and inputs give the same bytes.
     pub fn new(config: ConsumerConfig, seed: [u8; 32]) -> (Self, Engine) {
-        let words = seed.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
-        let seed = words.fold(0, |seed, word| fastrand::Rng::with_seed(seed ^ word).u64(..));
+        let words = seed
+            .as_chunks()
+            .0
+            .iter()
+            .map(|word| u64::from_le_bytes(*word));
+        let seed = words.fold(0, |seed, word| {
+            fastrand::Rng::with_seed(seed ^ word).u64(..)
+        });
         let (handle, engine) = ConsumerHandle::new(config, seed);
         (Self { handle }, engine)
     }
@@ -74,7 +80,9 @@ impl Poller {
     ///
     /// It fails if one of those commits does, and ends within its timeout either way.
     pub fn close(&mut self, options: CloseOptions) -> Pending<()> {
-        Pending::start(self.handle.shared(), |consumer, op| consumer.close(op, options))
+        Pending::start(self.handle.shared(), |consumer, op| {
+            consumer.close(op, options)
+        })
     }
 }
 

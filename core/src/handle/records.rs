@@ -105,7 +105,8 @@ impl Records {
     /// If `record` is not from this delivery.
     pub fn ack_through(&self, record: &Record<'_>) {
         let (parts, through) = self.prefix(record);
-        self.handle.with(|consumer| acknowledge(consumer, parts, through));
+        self.handle
+            .with(|consumer| acknowledge(consumer, parts, through));
     }
 
     /// As [`Self::ack_through`], and commits the partitions of those records.
@@ -126,7 +127,11 @@ impl Records {
         let mut split = BTreeMap::new();
         for part in std::mem::take(&mut self.parts) {
             let empty = || Self::new(Vec::new(), self.handle.clone());
-            split.entry(part.partition.clone()).or_insert_with(empty).parts.push(part);
+            split
+                .entry(part.partition.clone())
+                .or_insert_with(empty)
+                .parts
+                .push(part);
         }
         split
     }
@@ -136,7 +141,9 @@ impl Records {
         let mut owned = Vec::with_capacity(self.len());
         for whole in std::mem::take(&mut self.parts) {
             let singles = whole.chunk().singles();
-            let pieces: Vec<_> = singles.map(|one| whole.with(self.handle.budget().count_copy(one))).collect();
+            let pieces: Vec<_> = singles
+                .map(|one| whole.with(self.handle.budget().count_copy(one)))
+                .collect();
             self.handle.with(|consumer| {
                 consumer.split(&whole, &pieces);
                 drop(whole);
@@ -153,23 +160,34 @@ impl Records {
         let index = self.parts.iter().position(holds);
         let index = index.expect("the record is not from this delivery");
         let is_last = self.parts[index].last_offset() == Some(record.offset());
-        (&self.parts[..=index], (!is_last).then(|| record.next_position()))
+        (
+            &self.parts[..=index],
+            (!is_last).then(|| record.next_position()),
+        )
     }
 
     /// Parts are dropped under the lock, so that the room which they free is noticed at once.
     fn finish(&mut self) {
         let parts = std::mem::take(&mut self.parts);
         if !parts.is_empty() {
-            self.handle.with(move |consumer| acknowledge(consumer, &parts, None));
+            self.handle
+                .with(move |consumer| acknowledge(consumer, &parts, None));
         }
     }
 
     fn put_back(&mut self, forgotten: bool) {
         // A record that keeps failing must not pin its whole frame.
         let copy = |part: Part| part.with(self.handle.budget().count_copy(part.chunk().detach()));
-        let copies: Vec<_> = std::mem::take(&mut self.parts).into_iter().map(copy).collect();
+        let copies: Vec<_> = std::mem::take(&mut self.parts)
+            .into_iter()
+            .map(copy)
+            .collect();
         if !copies.is_empty() {
-            self.handle.with(|consumer| copies.into_iter().for_each(|part| consumer.put_back(part, forgotten)));
+            self.handle.with(|consumer| {
+                copies
+                    .into_iter()
+                    .for_each(|part| consumer.put_back(part, forgotten))
+            });
         }
     }
 }
@@ -177,7 +195,9 @@ impl Records {
 /// Finishes `parts`, the last of them only up to `through` if that is given.
 fn acknowledge(consumer: &mut Consumer, parts: &[Part], through: Option<Position>) {
     if let Some((last, earlier)) = parts.split_last() {
-        earlier.iter().for_each(|part| consumer.acknowledge(part, None));
+        earlier
+            .iter()
+            .for_each(|part| consumer.acknowledge(part, None));
         consumer.acknowledge(last, through);
     }
 }
@@ -212,7 +232,9 @@ impl Drop for Records {
 impl fmt::Debug for Records {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let range = |part: &Part| part.chunk().from().offset()..part.end();
-        f.debug_map().entries(self.parts.iter().map(|part| (&part.partition, range(part)))).finish()
+        f.debug_map()
+            .entries(self.parts.iter().map(|part| (&part.partition, range(part))))
+            .finish()
     }
 }
 

@@ -46,7 +46,11 @@ impl<C: Client + ?Sized> Shared<C> {
         let callers = std::mem::take(&mut state.calls.to_wake);
         drop(state);
 
-        driver.into_iter().chain(callers).chain(application).for_each(Waker::wake);
+        driver
+            .into_iter()
+            .chain(callers)
+            .chain(application)
+            .for_each(Waker::wake);
         outcome
     }
 }
@@ -110,7 +114,10 @@ impl Calls {
     }
 
     pub(super) fn unfinished(&self) -> Vec<OpId> {
-        let open = self.slots.iter().filter(|(_, slot)| !matches!(slot, Slot::Ready(_)));
+        let open = self
+            .slots
+            .iter()
+            .filter(|(_, slot)| !matches!(slot, Slot::Ready(_)));
         open.map(|(&op, _)| op).collect()
     }
 
@@ -127,7 +134,12 @@ impl Calls {
     }
 
     /// Returns the continuation with its result if there is no driver left to run it.
-    pub(super) fn continue_with(&mut self, op: OpId, then: Continuation, has_driver: bool) -> Option<Callback> {
+    pub(super) fn continue_with(
+        &mut self,
+        op: OpId,
+        then: Continuation,
+        has_driver: bool,
+    ) -> Option<Callback> {
         let Some(result) = self.replace(op, Slot::Detached) else {
             self.slots.insert(op, Slot::Continued(then));
             return None;

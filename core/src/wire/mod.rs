@@ -65,7 +65,13 @@ impl Request {
 
 impl fmt::Debug for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} v{} ({} bytes)", self.api, self.version, self.body.len())
+        write!(
+            f,
+            "{} v{} ({} bytes)",
+            self.api,
+            self.version,
+            self.body.len()
+        )
     }
 }
 

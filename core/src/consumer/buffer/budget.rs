@@ -83,7 +83,8 @@ impl Budget {
 
     pub(super) fn free_for_fetching(&self) -> usize {
         let decoding = self.decoded.lent().max(self.limit / 4);
-        self.limit.saturating_sub(self.frames.get() + self.copied.get() + decoding)
+        self.limit
+            .saturating_sub(self.frames.get() + self.copied.get() + decoding)
     }
 
     /// Whether another job may decompress beside the `running` ones.

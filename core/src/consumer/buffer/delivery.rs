@@ -46,7 +46,9 @@ impl Part {
 
     /// The offset of the last record, after which there may be hidden ones up to the end.
     pub(crate) fn last_offset(&self) -> Option<Offset> {
-        *self.last_offset.get_or_init(|| self.iter().last().map(|record| record.offset()))
+        *self
+            .last_offset
+            .get_or_init(|| self.iter().last().map(|record| record.offset()))
     }
 
     /// A part of the same delivery that holds `parcel` instead.

@@ -90,7 +90,12 @@ impl Intake {
         }
     }
 
-    pub(super) fn start_job(&mut self, table: &mut Table, lane: LaneId, id: SegmentId) -> Option<Decode> {
+    pub(super) fn start_job(
+        &mut self,
+        table: &mut Table,
+        lane: LaneId,
+        id: SegmentId,
+    ) -> Option<Decode> {
         let name = table.index.backlog.remove(lane, id)?;
         let slice = table.update(&name, |partition| partition.queue.start_decoding(id, lane))??;
         let decompresses = slice.is_compressed();
@@ -122,7 +127,10 @@ impl Intake {
             }
         })?;
         if let Some(lane) = more {
-            table.index.backlog.insert(lane, ticket.segment, &ticket.partition);
+            table
+                .index
+                .backlog
+                .insert(lane, ticket.segment, &ticket.partition);
             // Whoever ran the job may not ask for another.
             self.blocked_job = true;
         }
@@ -135,7 +143,10 @@ impl Intake {
             waiting: 0,
             ..self.room(table)
         };
-        let short = self.blocked_job || self.blocked_lane.is_some_and(|l| !fetcher.fits(l, unhurried));
+        let short = self.blocked_job
+            || self
+                .blocked_lane
+                .is_some_and(|l| !fetcher.fits(l, unhurried));
         if !short {
             (self.sweep_at, self.stalled_since) = (None, None);
             return false;
@@ -168,6 +179,7 @@ impl Intake {
 
     fn may_decompress(&self, table: &Table, fetcher: &Fetcher, is_oldest: bool) -> bool {
         let starving = is_oldest && table.index.deliverable == 0;
-        self.budget.may_decompress(self.decompressing, fetcher.reserved(), starving)
+        self.budget
+            .may_decompress(self.decompressing, fetcher.reserved(), starving)
     }
 }

@@ -47,11 +47,20 @@ pub(super) struct Backlog(BTreeMap<LaneId, BTreeMap<SegmentId, TopicPartition>>)
 
 impl Backlog {
     pub(super) fn insert(&mut self, lane: LaneId, id: SegmentId, partition: &TopicPartition) {
-        self.0.entry(lane).or_default().insert(id, partition.clone());
+        self.0
+            .entry(lane)
+            .or_default()
+            .insert(id, partition.clone());
     }
 
-    pub(super) fn oldest(&self, only: Option<LaneId>) -> Option<(LaneId, SegmentId, &TopicPartition)> {
-        let lanes = self.0.iter().filter(|(lane, _)| only.is_none_or(|only| only == **lane));
+    pub(super) fn oldest(
+        &self,
+        only: Option<LaneId>,
+    ) -> Option<(LaneId, SegmentId, &TopicPartition)> {
+        let lanes = self
+            .0
+            .iter()
+            .filter(|(lane, _)| only.is_none_or(|only| only == **lane));
         let fronts = lanes.filter_map(|(&lane, segments)| {
             let (&id, partition) = segments.first_key_value()?;
             Some((lane, id, partition))

@@ -77,7 +77,9 @@ impl Ledger {
     /// Finishes the range that ends at `end`, and says whether it was unfinished.
     pub(super) fn finish(&mut self, end: Offset) -> bool {
         let range = self.unfinished.remove(&end);
-        range.map(|range| self.unfinished_records -= range.records).is_some()
+        range
+            .map(|range| self.unfinished_records -= range.records)
+            .is_some()
     }
 
     /// Finishes that range only up to `through`, and says whether that was news.

@@ -88,7 +88,12 @@ impl Reader {
     pub(super) fn add(&mut self, name: &TopicPartition, metadata: &Metadata) {
         self.last_tenure += 1;
         let retry = Backoff::new(self.retry, self.rng.u64(..));
-        let partition = Partition::new(self.table.now, self.last_tenure, route(metadata, name), retry);
+        let partition = Partition::new(
+            self.table.now,
+            self.last_tenure,
+            route(metadata, name),
+            retry,
+        );
         self.table.insert(name.clone(), partition);
     }
 
@@ -126,10 +131,20 @@ impl Reader {
     }
 
     /// Moves a position for a reason other than a seek, and says so.
-    pub(super) fn jump(&mut self, name: &TopicPartition, from: Position, to: Position, cause: GapCause) {
+    pub(super) fn jump(
+        &mut self,
+        name: &TopicPartition,
+        from: Position,
+        to: Position,
+        cause: GapCause,
+    ) {
         // Going back makes deliveries stale, so unfinished ones that the log still has come again.
-        let acknowledged = self.acknowledged(name).filter(|_| to.offset() < from.offset());
-        let to = acknowledged.filter(|at| at.offset() < to.offset()).unwrap_or(to);
+        let acknowledged = self
+            .acknowledged(name)
+            .filter(|_| to.offset() < from.offset());
+        let to = acknowledged
+            .filter(|at| at.offset() < to.offset())
+            .unwrap_or(to);
         self.table.index.events.push_back(ReaderEvent::Gap(Gap {
             partition: name.clone(),
             from,
@@ -141,21 +156,26 @@ impl Reader {
 
     /// Stops a partition until the application seeks.
     pub(super) fn stop(&mut self, name: &TopicPartition, error: Error) {
-        self.table.update(name, |partition| partition.phase = Phase::Stopped(error.clone()));
+        self.table.update(name, |partition| {
+            partition.phase = Phase::Stopped(error.clone())
+        });
         self.report(name, error);
     }
 
     pub(super) fn report(&mut self, name: &TopicPartition, error: Error) {
-        self.table.update(name, |partition| partition.last_error = Some(error.clone()));
+        self.table
+            .update(name, |partition| partition.last_error = Some(error.clone()));
         self.table.index.events.push_back(ReaderEvent::Error(error));
     }
 
     /// Why partitions have stopped.
     pub(super) fn stoppages(&self) -> impl Iterator<Item = &Error> {
-        self.table.iter().filter_map(|(_, partition)| match &partition.phase {
-            Phase::Stopped(error) if !partition.paused => Some(error),
-            _ => None,
-        })
+        self.table
+            .iter()
+            .filter_map(|(_, partition)| match &partition.phase {
+                Phase::Stopped(error) if !partition.paused => Some(error),
+                _ => None,
+            })
     }
 
     pub(super) fn corruption(&self, name: &TopicPartition) -> Option<&Corruption> {
@@ -166,7 +186,8 @@ impl Reader {
     }
 
     pub(super) fn set_paused(&mut self, name: &TopicPartition, paused: bool) {
-        self.table.update(name, |partition| partition.paused = paused);
+        self.table
+            .update(name, |partition| partition.paused = paused);
     }
 
     pub(super) fn paused(&self) -> Vec<TopicPartition> {
@@ -174,7 +195,8 @@ impl Reader {
     }
 
     pub(super) fn start_revoking(&mut self, name: &TopicPartition) {
-        self.table.update(name, |partition| partition.revoking = true);
+        self.table
+            .update(name, |partition| partition.revoking = true);
     }
 
     /// Where the next delivery starts, unless that is being looked up. An error if it cannot be.
@@ -194,12 +216,20 @@ impl Reader {
 
     /// Follows leaders and topic ids. Says whether every partition has a leader.
     pub(super) fn handle_metadata(&mut self, metadata: &Metadata) -> bool {
-        let routes = self.table.iter().map(|(name, partition)| (name, partition, route(metadata, name)));
+        let routes = self
+            .table
+            .iter()
+            .map(|(name, partition)| (name, partition, route(metadata, name)));
         let moved = routes.filter(|(_, partition, route)| partition.route != *route);
-        for (name, route) in moved.map(|(name, _, route)| (name.clone(), route)).collect::<Vec<_>>() {
+        for (name, route) in moved
+            .map(|(name, _, route)| (name.clone(), route))
+            .collect::<Vec<_>>()
+        {
             self.reroute(&name, route);
         }
-        self.table.iter().all(|(_, partition)| partition.route.leader.broker.is_some())
+        self.table
+            .iter()
+            .all(|(_, partition)| partition.route.leader.broker.is_some())
     }
 
     pub(super) fn reroute(&mut self, name: &TopicPartition, mut route: Route) {
@@ -253,7 +283,8 @@ impl Reader {
     }
 
     pub(super) fn room_for(&mut self, lane: LaneId) -> Option<Room> {
-        let room = Some(self.intake.room(&self.table)).filter(|&room| self.fetcher.fits(lane, room));
+        let room =
+            Some(self.intake.room(&self.table)).filter(|&room| self.fetcher.fits(lane, room));
         self.intake.blocked_lane = room.is_none().then_some(lane);
         room
     }
@@ -267,7 +298,12 @@ impl Reader {
 
     pub(super) fn handle_outcome(&mut self, name: &TopicPartition, outcome: Outcome) {
         match outcome {
-            Outcome::Fetched { lane, slices, corrupt, ends } => self.enqueue(name, lane, slices, corrupt, ends),
+            Outcome::Fetched {
+                lane,
+                slices,
+                corrupt,
+                ends,
+            } => self.enqueue(name, lane, slices, corrupt, ends),
             Outcome::OutOfRange => _ = self.table.update(name, |p| p.phase = Phase::OutOfRange),
             Outcome::Truncated(end) => self.handle_truncation(name, end),
             Outcome::Failed(error) => self.report(name, error),
@@ -276,7 +312,9 @@ impl Reader {
     }
 
     pub(super) fn has_job(&mut self) -> bool {
-        self.intake.next_job(&mut self.table, &self.fetcher, None).is_some()
+        self.intake
+            .next_job(&mut self.table, &self.fetcher, None)
+            .is_some()
     }
 
     pub(super) fn take_job(&mut self, only: Option<LaneId>) -> Option<Decode> {
@@ -319,12 +357,17 @@ impl Reader {
     pub(super) fn next_deadline(&self) -> Option<Time> {
         let now = self.table.now;
         let retry = self.table.index.retries.first().map(|(at, _)| *at);
-        now.next_of([retry, self.intake.sweep_at(), self.fetcher.next_deadline(now)])
+        now.next_of([
+            retry,
+            self.intake.sweep_at(),
+            self.fetcher.next_deadline(now),
+        ])
     }
 
     /// Whether the application's last call has made work for the driver.
     pub(super) fn take_needs_driver(&mut self) -> bool {
-        self.intake.take_unblocked(&self.table, &self.fetcher) || !self.table.index.flipped.is_empty()
+        self.intake.take_unblocked(&self.table, &self.fetcher)
+            || !self.table.index.flipped.is_empty()
     }
 
     fn enqueue(
@@ -344,19 +387,26 @@ impl Reader {
             partition.ends = ends.or(partition.ends);
             for slice in slices {
                 raw.push(self.last_segment.advance());
-                partition.queue.push(self.last_segment, Tail::Raw(slice, lane));
+                partition
+                    .queue
+                    .push(self.last_segment, Tail::Raw(slice, lane));
             }
-            if let Some(marker) = corrupt.map(Tail::Corrupt).or(announce.then_some(Tail::CaughtUp)) {
+            if let Some(marker) = corrupt
+                .map(Tail::Corrupt)
+                .or(announce.then_some(Tail::CaughtUp))
+            {
                 partition.queue.push(self.last_segment.advance(), marker);
             }
         });
-        raw.into_iter().for_each(|id| self.table.index.backlog.insert(lane, id, name));
+        raw.into_iter()
+            .for_each(|id| self.table.index.backlog.insert(lane, id, name));
     }
 
     fn handle_truncation(&mut self, name: &TopicPartition, end: Position) {
         match self.frontier(name) {
             Some(frontier) if frontier.offset() > end.offset() => {
-                self.table.update(name, |partition| partition.queue = Queue::default());
+                self.table
+                    .update(name, |partition| partition.queue = Queue::default());
                 let event = ReaderEvent::Truncated(name.clone(), frontier, end);
                 self.table.index.events.push_back(event);
             }
@@ -384,12 +434,15 @@ impl Reader {
     }
 
     pub(super) fn deliver(&mut self) -> Vec<Part> {
-        self.table.deliver(self.max_poll_records, &self.intake.budget)
+        self.table
+            .deliver(self.max_poll_records, &self.intake.budget)
     }
 
     /// Finishes `part`, wholly or up to `through`.
     pub(super) fn acknowledge(&mut self, part: &Part, through: Option<Position>) {
-        self.table.update(&part.partition, |p| p.acknowledge(part.stamp, part.end(), through));
+        self.table.update(&part.partition, |p| {
+            p.acknowledge(part.stamp, part.end(), through)
+        });
     }
 
     /// Has what is unfinished of `part` delivered again. Returns its start, if that will happen.
@@ -397,9 +450,15 @@ impl Reader {
         let now = self.table.now;
         let (first, retry_at) = self.table.update(&part.partition, |partition| {
             let first = partition.put_back(now, part.stamp, part.parcel);
-            (first.filter(|_| !partition.revoking), partition.retry.until())
+            (
+                first.filter(|_| !partition.revoking),
+                partition.retry.until(),
+            )
         })?;
-        self.table.index.retries.insert((retry_at, part.partition.clone()));
+        self.table
+            .index
+            .retries
+            .insert((retry_at, part.partition.clone()));
         Some((part.partition, first?))
     }
 
@@ -418,12 +477,18 @@ impl Reader {
 
     /// Whether the partition has been ours ever since `part` was delivered.
     pub(super) fn still_owns(&self, part: &Part) -> bool {
-        self.table.get(&part.partition).is_some_and(|p| p.stamp.tenure == part.stamp.tenure)
+        self.table
+            .get(&part.partition)
+            .is_some_and(|p| p.stamp.tenure == part.stamp.tenure)
     }
 
     /// The entry that commits a partition's finished prefix, unless it has no position or, with
     /// `if_needed`, the coordinator has it already.
-    pub(super) fn prepare_commit(&mut self, name: &TopicPartition, if_needed: bool) -> Option<Entry> {
+    pub(super) fn prepare_commit(
+        &mut self,
+        name: &TopicPartition,
+        if_needed: bool,
+    ) -> Option<Entry> {
         let acknowledged = self.acknowledged(name)?;
         self.table.update(name, |partition| {
             (!if_needed || partition.marks.lacks(acknowledged)).then(|| {
@@ -462,7 +527,10 @@ impl Reader {
 
     pub(super) fn statuses(&self) -> BTreeMap<TopicPartition, PartitionStatus> {
         let bound = self.table.max_unacknowledged;
-        self.table.iter().map(|(name, partition)| (name.clone(), partition.status(bound))).collect()
+        self.table
+            .iter()
+            .map(|(name, partition)| (name.clone(), partition.status(bound)))
+            .collect()
     }
 
     fn acknowledged(&self, name: &TopicPartition) -> Option<Position> {

@@ -107,7 +107,11 @@ impl Partition {
 
     /// Where the next delivery starts.
     pub(super) fn position(&self) -> Option<Position> {
-        let returned = self.returned.values().next().map(|parcel| parcel.chunk.from());
+        let returned = self
+            .returned
+            .values()
+            .next()
+            .map(|parcel| parcel.chunk.from());
         returned.or(self.ledger.as_ref().map(Ledger::frontier))
     }
 
@@ -118,7 +122,11 @@ impl Partition {
 
     /// The bytes that the application is expected to take soon.
     pub(super) fn waiting_bytes(&self) -> usize {
-        if self.standing.held { 0 } else { self.queue.bytes() }
+        if self.standing.held {
+            0
+        } else {
+            self.queue.bytes()
+        }
     }
 
     pub(super) fn derive_standing(&self, now: Time, max_unacknowledged: usize) -> Standing {
@@ -230,7 +238,10 @@ impl Partition {
             position,
             acknowledged: self.ledger.as_ref().map(Ledger::acknowledged),
             committed: self.marks.stored,
-            lag: self.ends.zip(position).map(|at| behind(at).max(0).unsigned_abs()),
+            lag: self
+                .ends
+                .zip(position)
+                .map(|at| behind(at).max(0).unsigned_abs()),
             unacknowledged_records: self.unfinished_records(),
             buffered_bytes: self.queue.bytes(),
             waiting,

@@ -75,10 +75,12 @@ impl Queue {
     }
 
     pub(super) fn raw_segments(&self) -> impl Iterator<Item = (LaneId, SegmentId)> {
-        self.segments.iter().filter_map(|segment| match segment.tail {
-            Tail::Raw(_, lane) => Some((lane, segment.id)),
-            _ => None,
-        })
+        self.segments
+            .iter()
+            .filter_map(|segment| match segment.tail {
+                Tail::Raw(_, lane) => Some((lane, segment.id)),
+                _ => None,
+            })
     }
 
     pub(super) fn raw(&self, id: SegmentId) -> Option<&Slice> {
@@ -122,7 +124,11 @@ impl Queue {
 
     /// The next records, once [`Self::pop_marker`] has nothing more.
     pub(super) fn front(&self) -> Option<&Chunk> {
-        self.segments.front()?.chunks.front().filter(|chunk| !chunk.is_empty())
+        self.segments
+            .front()?
+            .chunks
+            .front()
+            .filter(|chunk| !chunk.is_empty())
     }
 
     pub(super) fn pop_front(&mut self) -> Option<Chunk> {
@@ -148,6 +154,8 @@ impl Queue {
     }
 
     fn find(&self, id: SegmentId) -> Option<usize> {
-        self.segments.binary_search_by_key(&id, |segment| segment.id).ok()
+        self.segments
+            .binary_search_by_key(&id, |segment| segment.id)
+            .ok()
     }
 }

@@ -81,7 +81,8 @@ impl Table {
         let partition = self.partitions.get_mut(name)?;
         self.index.waiting_bytes -= partition.waiting_bytes();
         let outcome = change(partition);
-        self.index.settle(self.now, self.max_unacknowledged, name, partition);
+        self.index
+            .settle(self.now, self.max_unacknowledged, name, partition);
         Some(outcome)
     }
 
@@ -109,7 +110,8 @@ impl Table {
             };
             partition.standing_since = self.now;
             self.index.waiting_bytes -= waiting_before;
-            self.index.settle(self.now, self.max_unacknowledged, &name, partition);
+            self.index
+                .settle(self.now, self.max_unacknowledged, &name, partition);
             records += parcel.chunk.len();
             bytes += parcel.chunk.size();
             parts.push(Part::new(name, partition.stamp, parcel));
@@ -118,7 +120,11 @@ impl Table {
     }
 
     pub(super) fn handle_timeout(&mut self) {
-        while self.index.retries.first().is_some_and(|(at, _)| *at <= self.now)
+        while self
+            .index
+            .retries
+            .first()
+            .is_some_and(|(at, _)| *at <= self.now)
             && let Some((_, name)) = self.index.retries.pop_first()
         {
             self.update(&name, |_| ());
@@ -128,7 +134,13 @@ impl Table {
 
 impl Index {
     /// Expects the partition's waiting bytes to have been taken off, and adds them back.
-    fn settle(&mut self, now: Time, bound: usize, name: &TopicPartition, partition: &mut Partition) {
+    fn settle(
+        &mut self,
+        now: Time,
+        bound: usize,
+        name: &TopicPartition,
+        partition: &mut Partition,
+    ) {
         while let Some(milestone) = partition.next_milestone() {
             let name = name.clone();
             self.events.push_back(match milestone {

@@ -14,7 +14,9 @@ use crate::{Error, LeaderEpoch, Position, Result, Topic, TopicPartition};
 const FIRST_VERSION_WITH_STABLE_OFFSETS: i16 = 7;
 
 pub(super) fn request(group: &str, keys: &[Key], versions: &Versions) -> Result<Request> {
-    let partitions = keys.iter().map(|key| (&key.partition, key.partition.partition));
+    let partitions = keys
+        .iter()
+        .map(|key| (&key.partition, key.partition.partition));
     let topics = by_topic(partitions).into_iter().map(|(topic, partitions)| {
         OffsetFetchRequestTopic::default()
             .with_name(topic.to_wire())
@@ -44,7 +46,10 @@ pub(super) fn read(
         Some(error) if error.is_retriable() => return Vec::new(),
         Some(error) => {
             let error = Error::refused(Api::OffsetFetch, format_args!("group {group:?}"), error);
-            return asked.iter().map(|key| (key.partition.clone(), Err(error.clone()))).collect();
+            return asked
+                .iter()
+                .map(|key| (key.partition.clone(), Err(error.clone())))
+                .collect();
         }
     }
 

@@ -24,7 +24,9 @@ pub(super) fn request(
     metadata: &Metadata,
 ) -> Result<Request> {
     let partitions = keys.iter().map(|key| {
-        let epoch = metadata.leader(&key.partition).and_then(|leader| leader.epoch);
+        let epoch = metadata
+            .leader(&key.partition)
+            .and_then(|leader| leader.epoch);
         let ask = ListOffsetsPartition::default()
             .with_partition_index(key.partition.partition)
             .with_current_leader_epoch(LeaderEpoch::to_wire(epoch))
@@ -37,7 +39,9 @@ pub(super) fn request(
         (&key.partition, ask)
     });
     let topics = by_topic(partitions).into_iter().map(|(topic, partitions)| {
-        ListOffsetsTopic::default().with_name(topic.to_wire()).with_partitions(partitions)
+        ListOffsetsTopic::default()
+            .with_name(topic.to_wire())
+            .with_partitions(partitions)
     });
     versions.request(Api::ListOffsets, |_| {
         ListOffsetsRequest::default()
@@ -47,7 +51,10 @@ pub(super) fn request(
     })
 }
 
-pub(super) fn read(response: ListOffsetsResponse, events: &mut VecDeque<LookupEvent>) -> Vec<Verdict> {
+pub(super) fn read(
+    response: ListOffsetsResponse,
+    events: &mut VecDeque<LookupEvent>,
+) -> Vec<Verdict> {
     let mut verdicts = Vec::new();
     for topic in response.topics {
         let name = Topic::from_wire(&topic.name);

@@ -122,8 +122,16 @@ impl Lookups {
             asker: Asker::Partition(Purpose::Assignment),
             question: Question::Committed,
         };
-        let own = |key: &&Key| key.partition == *partition && matches!(key.asker, Asker::Partition(_));
-        while let Some(key) = self.open.range(&first..).map(|(key, _)| key).next().filter(own).cloned() {
+        let own =
+            |key: &&Key| key.partition == *partition && matches!(key.asker, Asker::Partition(_));
+        while let Some(key) = self
+            .open
+            .range(&first..)
+            .map(|(key, _)| key)
+            .next()
+            .filter(own)
+            .cloned()
+        {
             self.open.remove(&key);
         }
     }
@@ -146,10 +154,12 @@ impl Lookups {
                 continue;
             }
             // Even a committed offset waits for metadata, which ties it to one topic of that name.
-            let authority = metadata.leader(&key.partition).and_then(|leader| match key.question {
-                Question::Committed => Some(Authority::Coordinator),
-                _ => leader.broker.map(Authority::Leader),
-            });
+            let authority = metadata
+                .leader(&key.partition)
+                .and_then(|leader| match key.question {
+                    Question::Committed => Some(Authority::Coordinator),
+                    _ => leader.broker.map(Authority::Leader),
+                });
             let Some(authority) = authority else {
                 metadata.refresh();
                 continue;
@@ -160,7 +170,10 @@ impl Lookups {
             }
             // A request may name a partition only once.
             let keys = due.entry(authority).or_default();
-            if keys.last().is_none_or(|last| last.partition != key.partition) {
+            if keys
+                .last()
+                .is_none_or(|last| last.partition != key.partition)
+            {
                 keys.push(key.clone());
             }
         }
@@ -190,7 +203,9 @@ impl Lookups {
                 Some(request)
             }
             Err(error) => {
-                let verdicts = keys.iter().map(|key| (key.partition.clone(), Err(error.clone())));
+                let verdicts = keys
+                    .iter()
+                    .map(|key| (key.partition.clone(), Err(error.clone())));
                 let verdicts = verdicts.collect();
                 self.settle(now, authority, keys, verdicts);
                 None
@@ -208,7 +223,12 @@ impl Lookups {
                 (reply.decode(report)).map(|response| listed::read(response, &mut self.events))
             }
         };
-        self.settle(now, authority, keys, verdicts.into_iter().flatten().collect());
+        self.settle(
+            now,
+            authority,
+            keys,
+            verdicts.into_iter().flatten().collect(),
+        );
     }
 
     pub(super) fn poll_event(&mut self) -> Option<LookupEvent> {
@@ -227,14 +247,19 @@ impl Lookups {
         mut verdicts: BTreeMap<TopicPartition, Result<Option<Found>>>,
     ) {
         for key in keys {
-            let Some(open) = self.open.get_mut(&key).filter(|o| o.sent_to == Some(authority)) else {
+            let Some(open) = self
+                .open
+                .get_mut(&key)
+                .filter(|o| o.sent_to == Some(authority))
+            else {
                 continue;
             };
             open.sent_to = None;
             open.backoff.fail(now);
             match verdicts.remove(&key.partition) {
                 // Every log has a start and an end, so a broker that names none is not ready.
-                Some(Ok(None)) if matches!(key.question, Question::Earliest | Question::Latest) => {}
+                Some(Ok(None)) if matches!(key.question, Question::Earliest | Question::Latest) => {
+                }
                 Some(Ok(found)) => {
                     self.open.remove(&key);
                     self.events.push_back(LookupEvent::Answer(key, found));

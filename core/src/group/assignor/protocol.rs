@@ -9,7 +9,7 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::{Decodable, Encodable, StrBytes};
 
-use crate::{Topic, TopicPartition};
+use crate::{Topic, TopicPartition, wire};
 
 /// Later versions only add fields at the end, so they are read as this one.
 const VERSION: i16 = 3;
@@ -149,13 +149,9 @@ fn encode(message: &impl Encodable) -> Bytes {
 
 fn decode<M: Decodable>(mut bytes: Bytes, what: &'static str) -> Result<M, MalformedData> {
     let message = match bytes.try_get_i16() {
-        Ok(version @ 0..) => decode_body(bytes, version.min(VERSION)),
+        Ok(version @ 0..) => wire::decode(bytes, version.min(VERSION)),
         Ok(version) => Err(format!("its version is {version}")),
         Err(_) => Err("it has no version".to_owned()),
     };
     message.map_err(|reason| MalformedData { what, reason })
-}
-
-fn decode_body<M: Decodable>(mut bytes: Bytes, version: i16) -> Result<M, String> {
-    M::decode(&mut bytes, version).map_err(|error| error.to_string())
 }

@@ -43,7 +43,9 @@ impl Leadership {
                 instance_id: member.group_instance_id.map(|id| id.to_string()),
             })
             .collect();
-        let topics = members.iter().flat_map(|member| &member.subscription.topics);
+        let topics = members
+            .iter()
+            .flat_map(|member| &member.subscription.topics);
         let topics = topics.cloned().collect();
         // A static leader that has restarted only watches the topics (KIP-814).
         if response.skip_assignment {
@@ -63,7 +65,10 @@ impl Leadership {
     }
 
     /// Each member's id and encoded assignment.
-    pub(super) fn assign(&mut self, all: &BTreeMap<Topic, TopicShape>) -> Result<Vec<(String, Bytes)>> {
+    pub(super) fn assign(
+        &mut self,
+        all: &BTreeMap<Topic, TopicShape>,
+    ) -> Result<Vec<(String, Bytes)>> {
         self.assigned_from = self.counts(all);
         let members = std::mem::take(&mut self.members);
         if members.is_empty() {
@@ -72,7 +77,9 @@ impl Leadership {
         let assignments = assignor::assign(self.assignor.as_ref(), &members, &self.assigned_from)
             .map_err(|error| Error::Misuse(error.to_string()))?;
         let pairs = members.into_iter().zip(assignments);
-        Ok(pairs.map(|(member, share)| (member.id, share.encode())).collect())
+        Ok(pairs
+            .map(|(member, share)| (member.id, share.encode()))
+            .collect())
     }
 
     /// Only the leader can notice that topics or partitions have come or gone.

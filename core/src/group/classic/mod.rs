@@ -65,7 +65,9 @@ impl Classic {
     pub(super) fn state(&self) -> MemberState {
         match self.state {
             State::Outside => MemberState::Outside,
-            State::Joining | State::Assigning { .. } | State::Syncing { .. } => MemberState::Joining,
+            State::Joining | State::Assigning { .. } | State::Syncing { .. } => {
+                MemberState::Joining
+            }
             State::Stable { .. } => MemberState::Stable,
             State::Leaving => MemberState::Leaving,
         }
@@ -159,10 +161,17 @@ impl Classic {
         }
     }
 
-    pub(super) fn handle_reply(&mut self, member: &mut Member, now: Time, sent: Sent, reply: Reply) {
+    pub(super) fn handle_reply(
+        &mut self,
+        member: &mut Member,
+        now: Time,
+        sent: Sent,
+        reply: Reply,
+    ) {
         let outcome = match sent.api {
-            Api::JoinGroup => (member.decode(now, reply))
-                .map(|response| self.handle_join(member, now, response)),
+            Api::JoinGroup => {
+                (member.decode(now, reply)).map(|response| self.handle_join(member, now, response))
+            }
             Api::SyncGroup => {
                 let response = member.decode(now, reply);
                 self.handle_sync(member, now, response)
@@ -208,7 +217,11 @@ impl Classic {
             return Ok(());
         }
 
-        let protocol = response.protocol_name.as_deref().unwrap_or_default().to_owned();
+        let protocol = response
+            .protocol_name
+            .as_deref()
+            .unwrap_or_default()
+            .to_owned();
         self.leadership = None;
         if response.leader == response.member_id {
             match Leadership::new(&member.settings.assignors, &protocol, response) {
@@ -265,7 +278,10 @@ impl Classic {
         member.revoke_unless(|partition| partitions.contains(partition));
         member.assign(partitions.difference(&member.owned).cloned().collect());
         // What a cooperative round takes from us, only the next can give to another member.
-        let outdated = self.leadership.as_ref().is_some_and(Leadership::is_outdated);
+        let outdated = self
+            .leadership
+            .as_ref()
+            .is_some_and(Leadership::is_outdated);
         self.state = State::Stable {
             must_rejoin: member.is_revoking() || outdated,
         };

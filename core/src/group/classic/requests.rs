@@ -35,7 +35,13 @@ impl Classic {
                 let request = versions.request(api, |_| self.join_request(member));
                 request.map(|request| request.held_for(rebalance))
             }
-            (State::Syncing { protocol, assignments }, _) => versions
+            (
+                State::Syncing {
+                    protocol,
+                    assignments,
+                },
+                _,
+            ) => versions
                 .request(api, |_| self.sync_request(member, protocol, assignments))
                 .map(|request| request.held_for(rebalance)),
             (_, Api::LeaveGroup) => versions

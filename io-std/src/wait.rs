@@ -1,0 +1,60 @@
+//! Blocking a thread on the core's futures.
+
+use std::cell::Cell;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
+
+use crate::{Error, Pending, Result};
+
+thread_local! {
+    static WAKER: Waker = Arc::new(Unpark(thread::current())).into();
+    static IS_DRIVER: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Blocks on a call that has already started.
+pub trait Wait<T> {
+    /// The call's result, once there is one. [`Pending::timeout`] bounds the wait.
+    ///
+    /// # Errors
+    ///
+    /// The call's own. Inside a callback it fails at once, where it could otherwise deadlock, and
+    /// the call goes on detached.
+    fn wait(self) -> Result<T>;
+}
+
+impl<T: 'static> Wait<T> for Pending<T> {
+    fn wait(mut self) -> Result<T> {
+        if IS_DRIVER.get() {
+            return Err(Error::Misuse(
+                "wait() cannot be called in a callback; use then()".into(),
+            ));
+        }
+        with_waker(|waker| {
+            loop {
+                match Pin::new(&mut self).poll(&mut Context::from_waker(waker)) {
+                    Poll::Ready(result) => return result,
+                    Poll::Pending => thread::park(),
+                }
+            }
+        })
+    }
+}
+
+/// Lends the waker that unparks this thread.
+pub(crate) fn with_waker<T>(block: impl FnOnce(&Waker) -> T) -> T {
+    WAKER.with(block)
+}
+
+pub(crate) fn mark_as_driver_thread() {
+    IS_DRIVER.set(true);
+}
+
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
