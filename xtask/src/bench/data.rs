@@ -3,11 +3,13 @@
 use std::fs::{self, File};
 use std::io::{BufReader, Read};
 use std::path::PathBuf;
+use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use klamm_testkit::{Broker, Codec, DEFAULT_VERSION};
 
-use super::workload::{FAR_DELAY, Topic, Value};
+use super::workload::{FAR_DELAY, Topic, Value, WARM_UP};
 use super::{directory, java};
 use crate::shell::read;
 
@@ -74,6 +76,19 @@ impl BenchBroker {
             receipt.display()
         );
         Ok(checksum.trim().parse()?)
+    }
+
+    /// Makes enough fetches for the JIT to compile the broker's path. A client's own warm-up makes
+    /// only hundreds, so whoever ran first would meet a broker at half its speed.
+    pub(super) fn warm_up(&self) -> Result<()> {
+        self.load(&WARM_UP)?;
+        eprintln!("==> Warm up the broker");
+        let pass = format!("{}:{}", WARM_UP.name, WARM_UP.records);
+        let one_record = "max.partition.fetch.bytes=200";
+        read(java("Consume")?.args([self.0.bootstrap(), &pass, one_record]))?;
+        // The compiler's queue is still full, and would take a core from the first client.
+        thread::sleep(Duration::from_secs(2));
+        Ok(())
     }
 
     fn write(&self, topic: &Topic) -> Result<String> {

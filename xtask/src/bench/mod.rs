@@ -17,7 +17,7 @@ use lexopt::{Arg, Parser, ValueExt};
 use self::client::{Client, Run};
 use self::data::BenchBroker;
 use self::report::Measurement;
-use self::workload::{ONE_RECORD, Workload};
+use self::workload::{ONE_RECORD, WARM_UP, Workload};
 use crate::prerequisites::{self, JAVA, MAVEN};
 use crate::shell::{Interrupt, step};
 
@@ -115,8 +115,11 @@ impl Options {
             interrupt.check()?;
             checksums.push(broker.load(&workload.topic)?);
         }
+        if self.mode == Mode::Load {
+            return broker.load(&WARM_UP).map(drop);
+        }
+        broker.warm_up()?;
         match self.mode {
-            Mode::Load => Ok(()),
             Mode::Serve => self.serve(&mut broker, &interrupt),
             _ => self.measure(&broker, &checksums, &interrupt),
         }
@@ -146,9 +149,6 @@ impl Options {
                 klamm_settings: &self.klamm_settings,
             })
         };
-        // Or the first client alone would meet a broker that is not yet compiled.
-        eprintln!("==> Warm up the broker");
-        run(self.clients[0], &self.workloads[0])?;
 
         let results = tools::repository().join("target/bench");
         fs::create_dir_all(&results)?;

@@ -42,6 +42,9 @@ pub(super) const ONE_RECORD: Topic = Topic {
     ..plain("one", 1, 100, 0)
 };
 
+/// Read one record a partition at a time, this takes 20,000 fetches.
+pub(super) const WARM_UP: Topic = plain("warm-up", 120_000, 100, 0);
+
 pub(super) fn all() -> Vec<Workload> {
     let kib = plain("kib", 1_500_000, 1 << 10, 16 << 10);
     let topics = [
