@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::env;
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::Signal;
@@ -70,6 +70,7 @@ pub struct Node {
     process: Option<Process>,
     proxy: Option<(Proxy, Port)>,
     port: Port,
+    _data_claim: Option<File>,
     scratch: Scratch,
 }
 
@@ -164,6 +165,7 @@ impl Node {
             process: None,
             proxy,
             port: options.port.map_or_else(Port::any, Port::exactly)?,
+            _data_claim: options.data.as_deref().map(claim).transpose()?,
             scratch: Scratch::new("kafka")?,
             options,
         };
@@ -263,6 +265,15 @@ impl Node {
         }
         text
     }
+}
+
+/// Kafka locks its directory too, but only after its controller has written to the metadata log.
+fn claim(data: &Path) -> Result<File> {
+    fs::create_dir_all(data)?;
+    let directory = File::open(data)?;
+    let in_use = || format!("another broker is using {}", data.display());
+    directory.try_lock().with_context(in_use)?;
+    Ok(directory)
 }
 
 /// Escapes a value for a `.properties` file, which Java reads as Latin-1.

@@ -31,6 +31,18 @@ fn a_proxied_broker_keeps_its_ports_and_data_through_a_kill() {
     assert!(TcpStream::connect(&address).is_err());
 }
 
+#[test]
+#[ignore = "needs real Kafka"]
+fn a_second_broker_is_refused_a_directory_in_use() {
+    let data = tempfile::tempdir().unwrap();
+    let _first = Broker::builder().data_dir(data.path()).start();
+
+    let second = Broker::builder().data_dir(data.path()).try_start();
+
+    let error = second.unwrap_err().to_string();
+    assert!(error.contains("another broker is using"), "{error}");
+}
+
 mod full {
     use super::*;
 
