@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use klamm_testkit::{Broker, Codec, DEFAULT_VERSION};
 
+use super::client::Client;
 use super::workload::{FAR_DELAY, Topic, Value, WARM_UP};
 use super::{directory, java};
 use crate::shell::read;
@@ -85,7 +86,8 @@ impl BenchBroker {
         eprintln!("==> Warm up the broker");
         let pass = format!("{}:{}", WARM_UP.name, WARM_UP.records);
         let one_record = "max.partition.fetch.bytes=200";
-        read(java("Consume")?.args([self.0.bootstrap(), &pass, one_record]))?;
+        let mut floor = Client::Floor.command()?;
+        read(floor.args([self.0.bootstrap(), &pass, one_record]))?;
         // The compiler's queue is still full, and would take a core from the first client.
         thread::sleep(Duration::from_secs(2));
         Ok(())

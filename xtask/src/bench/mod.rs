@@ -96,6 +96,10 @@ impl Options {
         prerequisites::require(&[JAVA, MAVEN])?;
         if matches!(self.mode, Mode::Build | Mode::BuildAndRun) {
             self.clients.iter().try_for_each(|client| client.build())?;
+            // It warms the broker for every other client.
+            if Client::Floor.command().is_err() {
+                Client::Floor.build()?;
+            }
         }
         match self.mode {
             Mode::Build => return Ok(()),

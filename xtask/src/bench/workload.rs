@@ -42,7 +42,7 @@ pub(super) const ONE_RECORD: Topic = Topic {
     ..plain("one", 1, 100, 0)
 };
 
-/// Read one record a partition at a time, this takes 20,000 fetches.
+/// The floor, taking one record a partition at a time, reads this in 40,000 fetches.
 pub(super) const WARM_UP: Topic = plain("warm-up", 120_000, 100, 0);
 
 pub(super) fn all() -> Vec<Workload> {
