@@ -4,11 +4,14 @@ import java.util.Optional;
 import java.util.concurrent.ExecutionException;
 import java.util.stream.Collectors;
 import org.apache.kafka.clients.admin.Admin;
+import org.apache.kafka.clients.admin.AlterConfigOp;
+import org.apache.kafka.clients.admin.ConfigEntry;
 import org.apache.kafka.clients.admin.ConsumerGroupDescription;
 import org.apache.kafka.clients.admin.MemberDescription;
 import org.apache.kafka.clients.consumer.OffsetAndMetadata;
 import org.apache.kafka.common.GroupState;
 import org.apache.kafka.common.TopicPartition;
+import org.apache.kafka.common.config.ConfigResource;
 import org.apache.kafka.common.errors.GroupIdNotFoundException;
 
 /** Commands on consumer groups. */
@@ -16,6 +19,8 @@ final class Groups {
     record Commit(String topic, int partition, long offset, String metadata, Integer leaderEpoch) {}
 
     record Offsets(String group, List<Commit> commits) {}
+
+    record Setting(String group, String key, String value) {}
 
     record Owned(String topic, int partition) {}
 
@@ -39,6 +44,16 @@ final class Groups {
 
     static void setCommitted(Admin admin, Offsets offsets) throws Exception {
         admin.alterConsumerGroupOffsets(offsets.group(), byPartition(offsets.commits())).all().get();
+    }
+
+    static void configure(Admin admin, Setting setting) throws Exception {
+        var group = new ConfigResource(ConfigResource.Type.GROUP, setting.group());
+        var change = new AlterConfigOp(new ConfigEntry(setting.key(), setting.value()), AlterConfigOp.OpType.SET);
+        admin.incrementalAlterConfigs(Map.of(group, List.of(change))).all().get();
+        Wait.until(setting.key() + " is set", () -> {
+            var config = admin.describeConfigs(List.of(group)).all().get().get(group);
+            return setting.value().equals(config.get(setting.key()).value());
+        });
     }
 
     static Map<TopicPartition, OffsetAndMetadata> byPartition(List<Commit> commits) {

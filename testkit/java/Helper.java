@@ -110,6 +110,7 @@ public final class Helper {
                 return Groups.describe(c.admin(), c.text("group"));
             }
             case "set_committed" -> Groups.setCommitted(c.admin(), c.as(Groups.Offsets.class));
+            case "configure_group" -> Groups.configure(c.admin(), c.as(Groups.Setting.class));
             case "set_quota" -> Quotas.set(c.admin(), c.as(Quotas.Quota.class));
             case "open_producer" -> Producers.open(c.clientConfig(), c.as(Producers.Open.class));
             case "send" -> {

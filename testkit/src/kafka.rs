@@ -36,7 +36,8 @@ pub struct Kafka {
 }
 
 impl Kafka {
-    pub(crate) fn at(bootstrap: String) -> Self {
+    /// A view of the cluster that already runs at `bootstrap`.
+    pub fn at(bootstrap: String) -> Self {
         let session = helper::next_id();
         Self { bootstrap, session }
     }
@@ -155,6 +156,13 @@ impl Kafka {
     #[track_caller]
     pub fn describe_group(&self, group: &str) -> Option<Group> {
         self.call("describe_group", json!({ "group": group }))
+    }
+
+    /// Sets a property of one group, such as `consumer.session.timeout.ms`. It needs Kafka 4.
+    #[track_caller]
+    pub fn configure_group(&self, group: &str, key: &str, value: impl ToString) {
+        let args = json!({ "group": group, "key": key, "value": value.to_string() });
+        self.call::<()>("configure_group", args);
     }
 
     /// Sets a quota such as `consumer_byte_rate` for a client id, or removes it.

@@ -1,0 +1,71 @@
+//! Runs each consumer scenario on every backend, group protocol and driver.
+//!
+//! A scenario is a function of a [`World`], listed once as a [`Scenario`]:
+//!
+//! ```text
+//! pub(crate) fn all() -> Vec<Scenario> {
+//!     vec![Scenario::in_group(a_commit_is_stored)]
+//! }
+//!
+//! fn a_commit_is_stored(world: &World) {
+//!     let topic = world.topic_with(1, 7);
+//!     let mut consumer = world.consumer().subscribe([&topic]);
+//!     consumer.read(7);
+//!     consumer.commit_acknowledged().wait().unwrap();
+//!     assert_eq!(world.committed(&topic), [Some(7)]);
+//! }
+//! ```
+//!
+//! It becomes tests named `FILE::SCENARIO::BACKEND[::PROTOCOL]::DRIVER`. The backend is `sim`,
+//! `kafka`, or `kafka4` where Kafka 3 will not do. Long ones start with `full::`.
+//!
+//! | A scenario needs | It uses |
+//! |---|---|
+//! | Topics, records, commits, broker faults | The [`Backend`] that its world derefs to |
+//! | A consumer that it polls itself | [`Setup::subscribe`] or [`Setup::assign`] |
+//! | A member that runs beside it | [`Setup::spawn`] |
+//! | A member to kill | [`Setup::spawn_process`] |
+//! | Faults on one consumer's connections | [`World::relay`] |
+//!
+//! `KLAMM_LOG=debug` prints the client's log.
+
+mod backend;
+mod check;
+mod consumer;
+mod driver;
+mod member;
+mod process;
+mod relay;
+mod runner;
+mod scenario;
+mod world;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+pub use klamm_std::Wait;
+pub use klamm_testkit::{GroupProtocol, eventually, unique, wait_until};
+
+pub use self::backend::{Backend, GroupView, Kind, TopicSpec, Writer, numbered};
+pub use self::check::{Place, assert_each_once, distinct, offsets, places};
+pub use self::consumer::{Consumer, Note, Seen};
+pub use self::driver::{Driver, Polling};
+pub use self::member::{Entry, Member};
+pub use self::process::Process;
+pub use self::relay::Relay;
+pub use self::runner::main;
+pub use self::scenario::Scenario;
+pub use self::world::{Setup, World};
+
+/// How long anything may take. Generous, because only a failing test waits it out.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Short for [`Duration::from_millis`].
+pub const fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+/// Ignores poisoning, so that one failed scenario does not fail those after it.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
