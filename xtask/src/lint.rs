@@ -19,6 +19,7 @@ pub(crate) fn run() -> Result<()> {
         cargo(&["doc", "--workspace", "--no-deps", "--lib"]).env("RUSTDOCFLAGS", "-D warnings"),
     )?;
     step("Published crates need no C compiler", &mut without_c()?)?;
+    crate::fuzz::lint()?;
 
     // The benchmark's Rust clients are too slow to build for more than this.
     let mut format_bench = cargo(&["fmt", "--check"]);

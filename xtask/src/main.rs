@@ -1,6 +1,7 @@
 //! Klamm's development tasks: `cargo xtask help`.
 
 mod bench;
+mod fuzz;
 mod kafka;
 mod lint;
 mod prerequisites;
@@ -21,6 +22,11 @@ cargo xtask test [OPTIONS] [-- CARGO TEST ARGUMENTS]
 
 cargo xtask kafka [--version VERSION] [--port PORT]
     Runs an empty broker on loopback until Ctrl-C (4.4.0, on port 9092).
+
+cargo xtask fuzz [TARGET]... [OPTIONS]
+    Runs fuzz targets, or all of them, one after another. It needs cargo-fuzz.
+    --seconds N        how long each runs (60)
+    --sanitizer NAME   address if there is a nightly toolchain, or else none
 
 cargo xtask bench [build | load | run | serve] [OPTIONS] [-- COMMAND]
     Builds the clients, writes the topics that are missing, and measures.
@@ -52,6 +58,7 @@ fn run(mut args: Parser) -> Result<()> {
     match args.next()? {
         Some(Arg::Value(task)) if task == "test" => test::run(args),
         Some(Arg::Value(task)) if task == "kafka" => kafka::run(args),
+        Some(Arg::Value(task)) if task == "fuzz" => fuzz::run(args),
         Some(Arg::Value(task)) if task == "bench" => bench::run(args),
         Some(Arg::Value(task)) if task == "help" => other(Arg::Long("help")),
         Some(arg) => other(arg),

@@ -45,6 +45,12 @@ pub(crate) const CLIPPY: Prerequisite = Prerequisite {
     remedy: "rustup component add clippy",
 };
 
+pub(crate) const CARGO_FUZZ: Prerequisite = Prerequisite {
+    name: "cargo-fuzz",
+    probe: &["cargo", "fuzz", "--version"],
+    remedy: "cargo install cargo-fuzz",
+};
+
 pub(crate) const GO: Prerequisite = Prerequisite {
     name: "Go",
     probe: &["go", "version"],

@@ -1,0 +1,42 @@
+use std::task::Poll;
+
+use arbitrary::Result;
+use klamm_core::{Error, Event};
+use klamm_sim::ClusterConfig;
+
+use crate::rig::{Rig, TOPIC};
+
+/// Lines of `key=value` are refused by name, or else give a consumer that runs and closes.
+pub fn config(data: &[u8]) -> Result<()> {
+    let text = String::from_utf8_lossy(data);
+    let pairs = text.lines().filter_map(|line| line.split_once('='));
+    let pairs: Vec<_> = pairs.collect();
+
+    let mut rig = Rig::new(ClusterConfig::default());
+    match rig.start(&pairs) {
+        Ok(consumer) => {
+            if consumer.subscribe([TOPIC]).is_err() {
+                consumer.assign([(TOPIC, 0), (TOPIC, 1)]).unwrap();
+            }
+        }
+        Err(error) => {
+            let Error::Config { key, problem, .. } = &error else {
+                panic!("no key is named: {error}");
+            };
+            // A key that was not given can be at fault only by being needed.
+            let was_given = pairs.iter().any(|(given, _)| given.trim() == key);
+            assert!(was_given || key.contains('.'), "{error}");
+            assert!(!problem.is_empty());
+            assert!(!error.to_string().contains(char::is_control), "{error:?}");
+            return Ok(());
+        }
+    }
+    for _ in 0..40 {
+        if let Poll::Ready(Ok(Event::Records(records))) = rig.poll(0) {
+            records.commit().detach();
+        }
+        rig.step();
+    }
+    rig.close_all(|_, _| {});
+    Ok(())
+}
