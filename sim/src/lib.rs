@@ -1,14 +1,32 @@
 //! A deterministic Kafka cluster for tests.
 //!
-//! [`Cluster`] is the brokers as a plain value on a virtual clock, with controls for what is hard
-//! to arrange on real ones. [`Server`] serves it on loopback to any Kafka client.
+//! | To | Use |
+//! |---|---|
+//! | Run your handler on a group of consumers under random faults | [`Trial`] |
+//! | Drive real consumers call by call, on a virtual clock | [`World`] |
+//! | Give any Kafka client a cluster on loopback | [`Server`] |
+//! | Check the client itself against its invariants | [`Scenario`] |
+//! | Put the brokers behind IO of your own | [`Cluster`] |
+//!
+//! The features `proptest` and `arbitrary`, both on by default, make scenarios for those crates.
 
 mod cluster;
 mod server;
+mod simulation;
+mod timeline;
+mod violation;
+mod world;
 
 pub use cluster::{
     Api, Append, Cluster, ClusterConfig, ClusterOutput, Commit, ConnectionId, ControlError, Fault,
     GroupInfo, GroupState, Injection, LogRecord, MemberInfo, Message, Outcome, PartitionInfo,
     Release,
 };
+pub use klamm_core::record::Compression;
 pub use server::Server;
+pub use simulation::{
+    Assignor, Call, Failure, Finish, Habit, HandlerResult, Report, Scenario, Setup, Step, Store,
+    StoreError, Subscription, Trial,
+};
+pub use violation::{Invariant, Violation};
+pub use world::{SimConsumer, World};

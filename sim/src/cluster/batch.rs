@@ -136,7 +136,7 @@ pub(super) struct Batch {
     pub(super) bytes: Bytes,
     leader_epoch: i32,
     compression: Compression,
-    corrupt: bool,
+    pub(super) corrupt: bool,
 }
 
 impl Batch {

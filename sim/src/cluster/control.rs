@@ -140,6 +140,7 @@ impl Cluster {
         let found = self.partition_mut(partition)?;
         found.log.truncate(offset);
         found.elect(leader);
+        found.log.cuts.push((found.epoch, found.log.end()));
         Ok(found.log.end())
     }
 

@@ -30,6 +30,8 @@ pub(super) struct Log {
     transactions: Vec<Transaction>,
     /// Each leader epoch with its first offset. Both rise.
     epochs: Vec<(i32, i64)>,
+    /// Each truncation: the leader epoch that followed it, and the end that it left.
+    pub(super) cuts: Vec<(i32, i64)>,
 }
 
 impl Log {

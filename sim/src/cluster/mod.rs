@@ -13,6 +13,7 @@ mod observe;
 mod requests;
 mod session;
 mod topic;
+mod witness;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -33,6 +34,7 @@ pub use group::{Commit, GroupInfo, GroupState, MemberInfo};
 pub use inject::{Fault, Injection};
 pub use log::Outcome;
 pub use observe::PartitionInfo;
+pub(crate) use witness::{LogView, Question, Told};
 
 use broker::Brokers;
 use connection::Connections;
@@ -64,6 +66,8 @@ pub struct Cluster {
     injections: Injections,
     request_counts: BTreeMap<Api, u64>,
     next_producer_id: i64,
+    /// The offsets that clients were given, if anyone is checking.
+    told: Option<Vec<Told>>,
 }
 
 impl Cluster {
@@ -80,6 +84,7 @@ impl Cluster {
             request_counts: BTreeMap::new(),
             // Clear of the small ids that tests choose for their transactions.
             next_producer_id: 1_000_000,
+            told: None,
             config,
         }
     }

@@ -19,6 +19,8 @@ pub(super) struct Topic {
     pub(super) id: Uuid,
     pub(super) partitions: Vec<Partition>,
     pub(super) max_batch_bytes: usize,
+    /// Rises whenever one of its logs may have changed.
+    pub(super) revision: u64,
     replication: usize,
 }
 
@@ -69,11 +71,9 @@ impl Partition {
         self.leader = leader;
         self.epoch += 1;
         self.lagging.clear();
-        if let Some(leader) = leader {
-            self.log.begin_epoch(self.epoch);
-            if !self.replicas.contains(&leader) {
-                self.replicas[0] = leader;
-            }
+        self.log.begin_epoch(self.epoch);
+        if let Some(leader) = leader.filter(|leader| !self.replicas.contains(leader)) {
+            self.replicas[0] = leader;
         }
     }
 
@@ -136,7 +136,9 @@ impl Topics {
 
     pub(super) fn get_mut(&mut self, name: &str) -> Answer<&mut Topic> {
         self.revision += 1;
-        (self.by_name.get_mut(name)).ok_or(ResponseError::UnknownTopicOrPartition)
+        let topic = (self.by_name.get_mut(name)).ok_or(ResponseError::UnknownTopicOrPartition)?;
+        topic.revision = self.revision;
+        Ok(topic)
     }
 
     pub(super) fn by_id(&self, id: Uuid) -> Answer<&Topic> {
@@ -183,6 +185,7 @@ impl Topics {
             id: random_uuid(rng),
             partitions: Vec::new(),
             max_batch_bytes: 1_048_588,
+            revision: 0,
             replication,
         };
         topic.grow(partitions, brokers);

@@ -32,6 +32,8 @@ pub struct Commit {
     pub metadata: String,
     /// The `client.id` of its sender.
     pub client_id: String,
+    /// The `client.id` of the member that the partition was assigned to at that moment.
+    pub owner: Option<String>,
     /// When it arrived, on the cluster's clock.
     pub at: Duration,
 }

@@ -9,7 +9,7 @@ use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use tracing::debug;
 
 use crate::cluster::connection::Call;
-use crate::cluster::{Answer, Cluster, LogRecord, error_code};
+use crate::cluster::{Answer, Cluster, LogRecord, Question, error_code};
 
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
@@ -45,6 +45,14 @@ pub(super) fn handle(
                 found.map(|it| it.0)
             );
             let (offset, timestamp, epoch) = found.unwrap_or(NOTHING);
+            if offset >= 0 {
+                let question = if time == EARLIEST {
+                    Question::Earliest
+                } else {
+                    Question::Later
+                };
+                cluster.tell(call, (name, index), question, Some((offset, epoch)));
+            }
             ListOffsetsPartitionResponse::default()
                 .with_partition_index(index)
                 .with_error_code(error_code(&found))

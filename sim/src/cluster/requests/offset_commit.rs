@@ -23,6 +23,9 @@ pub(super) fn handle(
     request: OffsetCommitRequest,
 ) -> OffsetCommitResponse {
     let admitted = admit(cluster, call, &request);
+    let members = cluster
+        .group(&request.group_id)
+        .map_or_else(Vec::new, |group| group.members);
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().map(|wanted| {
             let (index, offset) = (wanted.partition_index, wanted.committed_offset);
@@ -33,8 +36,11 @@ pub(super) fn handle(
                 if metadata.len() > MAX_METADATA_BYTES {
                     return Err(ResponseError::OffsetMetadataTooLarge);
                 }
+                let partition = TopicPartition::new(name, index);
+                let owner = members.iter().find(|it| it.partitions.contains(&partition));
                 let commit = Commit {
-                    partition: TopicPartition::new(name, index),
+                    owner: owner.map(|member| member.client_id.clone()),
+                    partition,
                     offset,
                     leader_epoch: wanted.committed_leader_epoch,
                     metadata: metadata.to_owned(),

@@ -14,7 +14,7 @@ use tracing::debug;
 
 use crate::cluster::connection::Call;
 use crate::cluster::group::{Group, Membership};
-use crate::cluster::{Cluster, error_code, text};
+use crate::cluster::{Cluster, Question, error_code, text};
 
 pub(super) fn handle(
     cluster: &mut Cluster,
@@ -22,7 +22,11 @@ pub(super) fn handle(
     request: OffsetFetchRequest,
 ) -> OffsetFetchResponse {
     let response = OffsetFetchResponse::default().with_throttle_time_ms(call.throttle_ms());
-    let read = |wanted| read_group(cluster, call, wanted, request.require_stable);
+    let mut read = |wanted| {
+        let group = read_group(cluster, call, wanted, request.require_stable);
+        note_answers(cluster, call, &group);
+        group
+    };
     if call.version >= 8 {
         return response.with_groups(request.groups.into_iter().map(read).collect());
     }
@@ -129,4 +133,26 @@ fn committed_topics(cluster: &Cluster, group: Option<&Group>) -> Vec<OffsetFetch
     topics
         .filter(|topic| !topic.partition_indexes.is_empty())
         .collect()
+}
+
+fn note_answers(cluster: &mut Cluster, call: &Call, group: &OffsetFetchResponseGroup) {
+    for topic in &group.topics {
+        let Ok(found) = cluster
+            .topics
+            .find(call.version >= 10, topic.topic_id, &topic.name)
+        else {
+            continue;
+        };
+        let name = found.name.clone();
+        for it in topic.partitions.iter().filter(|it| it.error_code == 0) {
+            let commit = (it.committed_offset >= 0)
+                .then_some((it.committed_offset, it.committed_leader_epoch));
+            cluster.tell(
+                call,
+                (&name, it.partition_index),
+                Question::Committed,
+                commit,
+            );
+        }
+    }
 }

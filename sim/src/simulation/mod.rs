@@ -1,0 +1,64 @@
+//! Whole simulations: a scenario's steps in a [`World`](crate::World), with every invariant checked.
+
+mod app;
+mod calls;
+mod failure;
+mod generate;
+mod kit;
+mod oracle;
+mod producer;
+mod run;
+mod setup;
+mod step;
+
+use std::time::Duration;
+
+pub use failure::Failure;
+pub use kit::{HandlerResult, Store, StoreError, Trial};
+pub use setup::{Assignor, Setup};
+pub use step::{Call, Finish, Habit, Step, Subscription};
+
+/// A cluster, a group of consumers and what happens to them.
+///
+/// After its last step the faults end one by one, and every record must then be finished and
+/// committed.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Scenario {
+    /// What stays the same throughout.
+    pub setup: Setup,
+    /// What happens, in order.
+    pub steps: Vec<Step>,
+}
+
+/// What a scenario that kept every invariant amounted to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Report {
+    /// A hash of every byte on the network, and of when it was sent.
+    pub digest: u64,
+    /// How much time was simulated.
+    pub duration: Duration,
+    /// How many records were delivered, repeats included.
+    pub deliveries: u64,
+    /// How many offsets the coordinator stored.
+    pub commits: u64,
+}
+
+impl Scenario {
+    /// Runs it with simulated applications. To run your own handler, see [`Trial`].
+    pub fn run(&self) -> Result<Report, Failure> {
+        failure::check(self, None)
+    }
+
+    /// Runs the scenario of a seed, and shrinks it if it fails.
+    pub fn run_seed(seed: u64) -> Result<Report, Failure> {
+        failure::check_seed(seed, None)
+    }
+
+    /// Runs it, and gives all that happened, a line at a time.
+    pub fn timeline(&self) -> Vec<String> {
+        let mut failure = None;
+        let lines = crate::timeline::record(|| failure = self.run().err());
+        failure.map_or(lines, |failure| failure.timeline().to_vec())
+    }
+}

@@ -1,0 +1,158 @@
+//! What stays the same throughout a simulation.
+
+use std::num::NonZeroU8;
+use std::time::Duration;
+
+use crate::{ClusterConfig, Release};
+
+pub(super) const GROUP: &str = "group";
+pub(super) const TOPICS: [&str; 2] = ["orders", "refunds"];
+
+// Far below the usual timeouts, so that a few simulated seconds meet them all.
+pub(super) const SESSION_TIMEOUT: Duration = Duration::from_secs(3);
+pub(super) const MAX_POLL_INTERVAL: Duration = Duration::from_secs(4);
+pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_millis(1500);
+pub(super) const API_TIMEOUT: Duration = Duration::from_secs(5);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
+
+/// The cluster, and the settings that all consumers share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Setup {
+    /// Decides ids, backoffs and the network's jitter.
+    pub seed: u64,
+    /// The brokers' release.
+    pub release: Release,
+    /// The assignor, which also decides the group protocol.
+    pub assignor: Assignor,
+    /// How many brokers there are.
+    pub brokers: u8,
+    /// How many consumers run at the start, of at most four.
+    pub consumers: u8,
+    /// How many partitions `orders` has at the start. `refunds` has one.
+    pub partitions: u8,
+    /// Each consumer has a `group.instance.id`.
+    pub static_members: bool,
+    /// `enable.auto.commit=false`.
+    pub manual_commits: bool,
+    /// `isolation.level=read_uncommitted`.
+    pub read_uncommitted: bool,
+    /// `auto.offset.reset=latest`.
+    pub reset_to_latest: bool,
+    /// The smallest `fetch.buffer.bytes`, and little unacknowledged work.
+    pub small_memory: bool,
+    /// Fetches of a few hundred bytes, and polls of three records.
+    pub small_fetches: bool,
+    /// Each consumer has a `client.rack`, and so fetches from followers.
+    pub racks: bool,
+    /// Checking and decompressing take time, and finish out of order.
+    pub slow_decoding: bool,
+}
+
+/// How partitions are shared out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Assignor {
+    /// `range`, under the classic protocol.
+    Range,
+    /// `roundrobin`, under the classic protocol.
+    RoundRobin,
+    /// `sticky`, under the classic protocol.
+    Sticky,
+    /// `cooperative-sticky`, under the classic protocol.
+    CooperativeSticky,
+    /// `uniform`, under the consumer protocol.
+    ServerUniform,
+    /// `range`, under the consumer protocol.
+    ServerRange,
+}
+
+impl Assignor {
+    pub(super) fn is_server_side(self) -> bool {
+        matches!(self, Self::ServerUniform | Self::ServerRange)
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Range | Self::ServerRange => "range",
+            Self::RoundRobin => "roundrobin",
+            Self::Sticky => "sticky",
+            Self::CooperativeSticky => "cooperative-sticky",
+            Self::ServerUniform => "uniform",
+        }
+    }
+}
+
+impl Default for Setup {
+    fn default() -> Self {
+        super::Scenario::from_bytes(&[]).setup
+    }
+}
+
+impl Setup {
+    pub(super) fn cluster(&self) -> ClusterConfig {
+        ClusterConfig {
+            seed: self.seed,
+            brokers: NonZeroU8::new(self.brokers).unwrap_or(NonZeroU8::MIN),
+            release: self.release,
+            consumer_session_timeout: SESSION_TIMEOUT,
+            consumer_heartbeat_interval: HEARTBEAT_INTERVAL,
+            ..ClusterConfig::default()
+        }
+    }
+
+    pub(super) fn memory(&self) -> usize {
+        if self.small_memory {
+            64 << 10
+        } else {
+            64 << 20
+        }
+    }
+
+    /// The settings of the consumer in one of the four slots.
+    pub(super) fn consumer(&self, slot: usize, client_id: &str) -> Vec<(&'static str, String)> {
+        let millis = |time: Duration| time.as_millis().to_string();
+        let mut settings = vec![
+            ("client.id", client_id.to_owned()),
+            ("group.id", GROUP.to_owned()),
+            ("session.timeout.ms", millis(SESSION_TIMEOUT)),
+            ("heartbeat.interval.ms", millis(HEARTBEAT_INTERVAL)),
+            ("max.poll.interval.ms", millis(MAX_POLL_INTERVAL)),
+            ("request.timeout.ms", millis(REQUEST_TIMEOUT)),
+            (
+                "socket.connection.setup.timeout.ms",
+                millis(REQUEST_TIMEOUT),
+            ),
+            ("default.api.timeout.ms", millis(API_TIMEOUT)),
+            ("fetch.buffer.bytes", self.memory().to_string()),
+        ];
+        let server_side = self.assignor.is_server_side();
+        let conditional = [
+            (true, "handover.grace.ms", "300"),
+            (true, "auto.commit.interval.ms", "300"),
+            (true, "metadata.max.age.ms", "3000"),
+            (server_side, "group.protocol", "consumer"),
+            (server_side, "group.remote.assignor", self.assignor.name()),
+            (
+                !server_side,
+                "partition.assignment.strategy",
+                self.assignor.name(),
+            ),
+            (
+                self.static_members,
+                "group.instance.id",
+                &format!("instance-{slot}"),
+            ),
+            (self.manual_commits, "enable.auto.commit", "false"),
+            (self.read_uncommitted, "isolation.level", "read_uncommitted"),
+            (self.reset_to_latest, "auto.offset.reset", "latest"),
+            (self.small_memory, "max.unacknowledged.records", "40"),
+            (self.small_fetches, "max.partition.fetch.bytes", "300"),
+            (self.small_fetches, "fetch.max.bytes", "700"),
+            (self.small_fetches, "max.poll.records", "3"),
+            (self.racks, "client.rack", &format!("rack-{}", slot + 1)),
+        ];
+        let chosen = conditional.into_iter().filter(|(applies, ..)| *applies);
+        settings.extend(chosen.map(|(_, key, value)| (key, value.to_owned())));
+        settings
+    }
+}
