@@ -1,7 +1,9 @@
 //! What an [`Engine`](crate::Engine) and its driver say to each other.
 
 use std::fmt;
+use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 
@@ -48,6 +50,21 @@ impl Address {
     pub fn port(&self) -> u16 {
         self.port
     }
+
+    /// Pairs what a name resolves to with how long to try each, so that one address that stays
+    /// silent does not use up the engine's deadline for them all.
+    pub fn attempts(
+        candidates: impl IntoIterator<Item = SocketAddr>,
+    ) -> impl Iterator<Item = (SocketAddr, Duration)> {
+        const WITH_MORE_TO_TRY: Duration = Duration::from_secs(2);
+        // The engine keeps the real deadline. This only ends a blocking call that it has given up.
+        const LAST: Duration = Duration::from_secs(30);
+        let mut candidates = candidates.into_iter().peekable();
+        std::iter::from_fn(move || {
+            let next = candidates.next()?;
+            Some((next, candidates.peek().map_or(LAST, |_| WITH_MORE_TO_TRY)))
+        })
+    }
 }
 
 impl fmt::Display for Address {
@@ -79,6 +96,13 @@ pub enum Input {
     Closed(ConnId, CloseReason),
     /// The wall clock, in milliseconds since 1970. Give it at the start, and now and then after.
     WallClock(i64),
+}
+
+impl Input {
+    /// [`Self::WallClock`], from the likes of `UNIX_EPOCH.elapsed()`.
+    pub fn wall_clock(since_1970: Duration) -> Self {
+        Self::WallClock(i64::try_from(since_1970.as_millis()).unwrap_or(i64::MAX))
+    }
 }
 
 /// Something that the driver must do.

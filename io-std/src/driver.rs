@@ -98,9 +98,7 @@ impl Driver {
 
     fn tick(self: &Arc<Self>) {
         let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        self.give(Input::WallClock(
-            i64::try_from(since_1970.as_millis()).unwrap_or(i64::MAX),
-        ));
+        self.give(Input::wall_clock(since_1970));
     }
 
     fn give(self: &Arc<Self>, input: Input) {

@@ -3,16 +3,11 @@
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpStream, ToSocketAddrs};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
-use std::time::Duration;
 
 use bytes::Bytes;
 use klamm_core::{Address, CloseReason, Link};
 
 use crate::lock;
-
-/// The engine keeps the real deadline. These only move on to the next address, and end the thread.
-const TIMEOUT_WITH_MORE_TO_TRY: Duration = Duration::from_secs(2);
-const TIMEOUT_OF_LAST: Duration = Duration::from_secs(30);
 
 /// Every system's send buffer holds this much.
 const NEVER_BLOCKS: usize = 8 << 10;
@@ -53,14 +48,9 @@ impl Socket {
     }
 
     pub(crate) fn connect(&self, address: &Address) -> Result<Arc<TcpStream>, CloseReason> {
-        let mut candidates = (address.host(), address.port())
-            .to_socket_addrs()?
-            .peekable();
+        let candidates = (address.host(), address.port()).to_socket_addrs()?;
         let mut failure = io::Error::other("the name has no address");
-        while let Some(candidate) = candidates.next() {
-            let timeout = candidates
-                .peek()
-                .map_or(TIMEOUT_OF_LAST, |_| TIMEOUT_WITH_MORE_TO_TRY);
+        for (candidate, timeout) in Address::attempts(candidates) {
             let attempt = TcpStream::connect_timeout(&candidate, timeout);
             let mut state = lock(&self.state);
             match attempt {

@@ -5,15 +5,14 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Condvar, LazyLock, Mutex, PoisonError};
 use std::thread;
 
-use crate::lock;
+use klamm_core::Job;
 
-/// One application thread cannot keep up with more decoders than this.
-const MOST_DECODERS: usize = 4;
+use crate::lock;
 
 /// One core is left to the application, which decodes too whenever it would otherwise wait.
 static DECODERS: LazyLock<usize> = LazyLock::new(|| {
     let cores = thread::available_parallelism().map_or(1, NonZero::get);
-    (cores - 1).clamp(1, MOST_DECODERS)
+    (cores - 1).clamp(1, Job::MOST_AT_ONCE)
 });
 
 #[derive(Default)]

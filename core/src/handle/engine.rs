@@ -115,6 +115,9 @@ pub struct Job {
 }
 
 impl Job {
+    /// One application thread cannot keep up with more jobs at once than this.
+    pub const MOST_AT_ONCE: usize = 4;
+
     /// Does the work, and hands the result to the engine.
     pub fn run(mut self) {
         self.conclude(Decode::run);
