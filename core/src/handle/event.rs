@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::consumer::ConsumerHandle;
 use super::records::Records;
 use crate::consumer::{GuardId, News};
-use crate::{CaughtUp, Gap, TopicPartition};
+use crate::{CaughtUp, Error, Gap, Result, Seek, TopicPartition};
 
 /// Everything that a consumer has to tell. Ignoring all but the records is safe.
 #[derive(Debug)]
@@ -59,6 +59,19 @@ impl Assigned {
     /// before each rebalance, so with one these are all that the member now has.
     pub fn partitions(&self) -> &BTreeSet<TopicPartition> {
         &self.partitions
+    }
+
+    /// As [`ConsumerHandle::seek`], but it is no error if the partition has gone again since this
+    /// event, as it can at any moment.
+    ///
+    /// # Errors
+    ///
+    /// For a negative offset, or a partition that is neither assigned nor one of this event's.
+    pub fn seek(&self, partition: impl Into<TopicPartition>, to: impl Into<Seek>) -> Result<()> {
+        match self.handle.seek(partition, to) {
+            Err(Error::NotAssigned { partition }) if self.partitions.contains(&partition) => Ok(()),
+            outcome => outcome,
+        }
     }
 }
 
