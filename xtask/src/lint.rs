@@ -6,13 +6,18 @@ use anyhow::{Result, ensure};
 use klamm_testkit::tools;
 use serde::Deserialize;
 
-use crate::shell::{cargo, read, step};
+use crate::shell::{WITH_SQLITE, cargo, read, step};
 
 pub(crate) fn run() -> Result<()> {
     step("rustfmt", &mut cargo(&["fmt", "--all", "--check"]))?;
     step(
         "clippy",
-        cargo(&["clippy", "--workspace", "--all-targets"]).args(["--", "-D", "warnings"]),
+        cargo(&["clippy", "--workspace", "--all-targets"]).args([
+            WITH_SQLITE,
+            "--",
+            "-D",
+            "warnings",
+        ]),
     )?;
     step(
         "rustdoc",

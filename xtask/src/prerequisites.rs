@@ -33,6 +33,12 @@ pub(crate) const PYTHON: Prerequisite = Prerequisite {
     remedy: "apt install python3-venv, or brew install python",
 };
 
+pub(crate) const SQLITE: Prerequisite = Prerequisite {
+    name: "SQLite's library and pkg-config, for an example",
+    probe: &["pkg-config", "--exists", "sqlite3"],
+    remedy: "apt install libsqlite3-dev pkg-config, or brew install pkgconf",
+};
+
 pub(crate) const RUSTFMT: Prerequisite = Prerequisite {
     name: "rustfmt",
     probe: &["cargo", "fmt", "--version"],

@@ -11,6 +11,9 @@ use klamm_testkit::tools;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
+/// Turns on the example that links a C library, which a plain `cargo test` leaves out.
+pub(crate) const WITH_SQLITE: &str = "--features=klamm-examples/sqlite";
+
 /// A cargo command at the root of the repository.
 pub(crate) fn cargo(args: &[&str]) -> Command {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));

@@ -7,8 +7,8 @@ use klamm_testkit::{BOOTSTRAP_VAR, Broker, DEFAULT_VERSION, VERSION_VAR, tools};
 use lexopt::{Arg, Parser, ValueExt};
 
 use crate::lint;
-use crate::prerequisites::{self, CLIPPY, JAVA, MAVEN, PYTHON, RUSTFMT};
-use crate::shell::{Interrupt, cargo, step};
+use crate::prerequisites::{self, CLIPPY, JAVA, MAVEN, PYTHON, RUSTFMT, SQLITE};
+use crate::shell::{Interrupt, WITH_SQLITE, cargo, step};
 
 const OLDER_VERSIONS: [&str; 2] = ["3.9.2", "3.3.2"];
 
@@ -32,10 +32,10 @@ pub(crate) fn run(mut args: Parser) -> Result<()> {
     let selection = Selection::new(rest);
 
     if lint {
-        prerequisites::require(&[JAVA, MAVEN, PYTHON, RUSTFMT, CLIPPY])?;
+        prerequisites::require(&[JAVA, MAVEN, PYTHON, SQLITE, RUSTFMT, CLIPPY])?;
         lint::run()?;
     } else {
-        prerequisites::require(&[JAVA, MAVEN, PYTHON])?;
+        prerequisites::require(&[JAVA, MAVEN, PYTHON, SQLITE])?;
         // Installed now, so that no test spends its time on it.
         tools::python()?;
     }
@@ -70,6 +70,10 @@ impl Selection {
         };
         if !cargo.iter().any(names_packages) {
             cargo.push("--workspace".to_owned());
+        }
+        let has_examples = |arg: &String| arg == "--workspace" || arg.ends_with("klamm-examples");
+        if cargo.iter().any(has_examples) {
+            cargo.push(WITH_SQLITE.to_owned());
         }
         let harness = args.collect();
         Self { cargo, harness }

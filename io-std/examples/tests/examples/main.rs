@@ -1,0 +1,8 @@
+//! Each example, as a process of its own on real Kafka.
+
+mod compacted_table;
+mod program;
+mod replay;
+#[cfg(feature = "sqlite")]
+mod sqlite_sink;
+mod worker_pool;
