@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::engine::Engine;
 use super::pending::Pending;
+use super::records::Records;
 use super::shared::Shared;
 use crate::client::Value;
 use crate::cluster::Refresh;
@@ -306,6 +307,11 @@ impl ConsumerHandle {
 }
 
 impl ConsumerHandle {
+    /// A delivery with no records, for a poll whose time is up.
+    pub fn no_records(&self) -> Records {
+        Records::new(Vec::new(), self.clone())
+    }
+
     pub(super) fn new(config: ConsumerConfig, seed: u64) -> (Self, Engine) {
         let has_group = config.group.id.is_some();
         let consumer = Consumer::new(config, seed);

@@ -1,0 +1,42 @@
+//! A Kafka consumer on [`smol`]: the API of `klamm-std`, awaited, plus a stream.
+//!
+//! ```no_run
+//! use klamm_smol::{Consumer, ConsumerConfig};
+//!
+//! # smol::block_on(async {
+//! let config = ConsumerConfig::from_pairs([
+//!     ("bootstrap.servers", "localhost:9092"),
+//!     ("group.id", "billing"),
+//! ])?;
+//! let mut consumer = Consumer::new(config)?;
+//! consumer.subscribe(["orders"])?;
+//! # let running = || false;
+//! while running() {
+//!     let records = consumer.poll().await?;
+//!     for record in &records {
+//!         println!("{} at {}", record.topic_partition(), record.offset());
+//!     }
+//!     records.commit().await?;
+//! }
+//! consumer.close().await
+//! # })?;
+//! # Ok::<(), klamm_smol::Error>(())
+//! ```
+//!
+//! Every future here is `Send`, works under any executor, Tokio included, and may be dropped at any
+//! point: the [`Driver`] alone owns the sockets. Name resolution, decompression and callbacks run
+//! on smol's pool for blocking work.
+
+mod callbacks;
+mod clock;
+mod consumer;
+mod decoders;
+mod driver;
+mod socket;
+mod stream;
+
+pub use klamm_core::api::*;
+
+pub use self::consumer::Consumer;
+pub use self::driver::Driver;
+pub use self::stream::RecordStream;

@@ -1,0 +1,8 @@
+//! What is peculiar to awaiting, against the simulator on loopback. The scenarios that every driver
+//! must pass run on real Kafka.
+
+mod cancellation;
+mod executors;
+mod liveness;
+mod stream;
+mod support;
