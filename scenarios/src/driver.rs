@@ -1,9 +1,16 @@
 //! The drivers under test. To add one, implement [`Polling`] and list it in [`Driver::ALL`].
 
+use std::future::{pending, poll_fn};
 use std::ops::Deref;
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
-use klamm_core::{CloseOptions, ConsumerConfig, ConsumerHandle, Event, Records, Result};
+use klamm_core::{
+    CloseOptions, ConsumerConfig, ConsumerHandle, Engine, Event, Poller, Records, Result, Time,
+};
+use klamm_drivers::{on_mio, on_tokio};
+use smol::Timer;
+use smol::future::{FutureExt, yield_now};
 
 /// A driver's consumer behind blocking calls.
 ///
@@ -31,10 +38,24 @@ pub struct Driver {
 impl Driver {
     /// The first runs the whole matrix by default. The others run the classic protocol on the
     /// shared broker, and the rest under `full`.
-    pub const ALL: &[Self] = &[Self {
-        name: "std",
-        open: |config| Ok(Box::new(klamm_std::Consumer::new(config)?)),
-    }];
+    pub const ALL: &[Self] = &[
+        Self {
+            name: "std",
+            open: |config| Ok(Box::new(klamm_std::Consumer::new(config)?)),
+        },
+        Self {
+            name: "smol",
+            open: |config| Ok(Box::new(klamm_smol::Consumer::new(config)?)),
+        },
+        Self {
+            name: "mio",
+            open: |config| Ok(Embedded::open(config, drive_on_mio)),
+        },
+        Self {
+            name: "tokio",
+            open: |config| Ok(Embedded::open(config, drive_on_tokio)),
+        },
+    ];
 }
 
 impl Polling for klamm_std::Consumer {
@@ -49,4 +70,95 @@ impl Polling for klamm_std::Consumer {
     fn close(self: Box<Self>, options: CloseOptions) -> Result<()> {
         self.close_with(options)
     }
+}
+
+impl Polling for klamm_smol::Consumer {
+    fn poll(&mut self, timeout: Duration) -> Result<Records> {
+        within(timeout, self.poll()).unwrap_or_else(|| Ok(self.no_records()))
+    }
+
+    fn poll_event(&mut self, timeout: Duration) -> Result<Option<Event>> {
+        within(timeout, self.poll_event()).transpose()
+    }
+
+    fn close(self: Box<Self>, options: CloseOptions) -> Result<()> {
+        smol::block_on(self.close_with(options))
+    }
+}
+
+/// The core under an example driver. Scenarios block their own thread, so the driver gets another.
+struct Embedded {
+    poller: Poller,
+    origin: Instant,
+}
+
+impl Embedded {
+    fn open(config: ConsumerConfig, drive: fn(Engine, Instant)) -> Box<Self> {
+        let mut seed = [0; 32];
+        getrandom::fill(&mut seed).expect("the system has randomness");
+        let (poller, engine) = Poller::new(config, seed);
+        let origin = Instant::now();
+        thread::spawn(move || drive(engine, origin));
+        Box::new(Self { poller, origin })
+    }
+
+    fn now(&self) -> Time {
+        Time::new(self.origin.elapsed())
+    }
+}
+
+fn drive_on_mio(engine: Engine, origin: Instant) {
+    let driver = on_mio::Driver::new(engine, origin);
+    let ended = driver.and_then(|mut driver| driver.run_until(pending::<()>()));
+    ended.expect("the poller works");
+}
+
+fn drive_on_tokio(engine: Engine, origin: Instant) {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
+    runtime
+        .expect("a runtime starts")
+        .block_on(on_tokio::drive(engine, origin));
+}
+
+impl Polling for Embedded {
+    fn poll(&mut self, timeout: Duration) -> Result<Records> {
+        let poll = poll_fn(|cx| {
+            let now = self.now();
+            self.poller.poll_records(now, cx.waker())
+        });
+        within(timeout, poll).unwrap_or_else(|| Ok(self.no_records()))
+    }
+
+    fn poll_event(&mut self, timeout: Duration) -> Result<Option<Event>> {
+        let poll = poll_fn(|cx| {
+            let now = self.now();
+            self.poller.poll_event(now, cx.waker())
+        });
+        within(timeout, poll).transpose()
+    }
+
+    fn close(mut self: Box<Self>, options: CloseOptions) -> Result<()> {
+        smol::block_on(self.poller.close(options))
+    }
+}
+
+impl Deref for Embedded {
+    type Target = ConsumerHandle;
+
+    fn deref(&self) -> &ConsumerHandle {
+        &self.poller
+    }
+}
+
+/// Blocks on `future`, and cancels it after `timeout`.
+fn within<T>(timeout: Duration, future: impl Future<Output = T>) -> Option<T> {
+    let give_up = async {
+        Timer::after(timeout).await;
+        // A future that has only yielded gets another go, even with a timeout of zero.
+        yield_now().await;
+        None
+    };
+    smol::block_on(async { Some(future.await) }.or(give_up))
 }
