@@ -20,6 +20,7 @@ const FAR_TUNING: &str = "max.partition.fetch.bytes=8388608";
 pub(super) enum Client {
     Floor,
     Klamm,
+    KlammSmol,
     Java,
     FranzGo,
     Rdkafka,
@@ -52,9 +53,10 @@ pub(super) struct Run<'a> {
 }
 
 impl Client {
-    pub(super) const ALL: [Self; 6] = [
+    pub(super) const ALL: [Self; 7] = [
         Self::Floor,
         Self::Klamm,
+        Self::KlammSmol,
         Self::Java,
         Self::FranzGo,
         Self::Rdkafka,
@@ -65,6 +67,7 @@ impl Client {
         match self {
             Self::Floor => "floor",
             Self::Klamm => "klamm",
+            Self::KlammSmol => "klamm-smol",
             Self::Java => "java",
             Self::FranzGo => "franz-go",
             Self::Rdkafka => "rdkafka",
@@ -73,7 +76,7 @@ impl Client {
     }
 
     pub(super) fn is_peer(self) -> bool {
-        !matches!(self, Self::Floor | Self::Klamm)
+        !matches!(self, Self::Floor | Self::Klamm | Self::KlammSmol)
     }
 
     pub(super) fn build(self) -> Result<()> {
@@ -87,7 +90,7 @@ impl Client {
                 go.current_dir(tools::repository().join("bench/franz-go"));
                 step(&title, go.args(["build", "-o"]).arg(self.program()))
             }
-            Self::Klamm => step(&title, &mut self.cargo_build()),
+            Self::Klamm | Self::KlammSmol => step(&title, &mut self.cargo_build()),
             Self::Floor | Self::Rdkafka | Self::Barnabas => {
                 prerequisites::require(&[C_TOOLCHAIN])?;
                 step(&title, &mut self.cargo_build())?;
@@ -121,7 +124,7 @@ impl Client {
             }
         }
         match self {
-            Self::Klamm => command.args(run.klamm_settings),
+            Self::Klamm | Self::KlammSmol => command.args(run.klamm_settings),
             // It asks for 10 MiB a partition anyway.
             Self::Barnabas => &mut command,
             _ => command.args(run.workload.far.then_some(FAR_TUNING)),
@@ -145,7 +148,7 @@ impl Client {
     /// Klamm is run from this checkout. The others are cached, for checkouts to share.
     fn program(self) -> PathBuf {
         match self {
-            Self::Klamm => self.cargo_output(),
+            Self::Klamm | Self::KlammSmol => self.cargo_output(),
             _ => directory().join("bin").join(self.name()),
         }
     }

@@ -54,8 +54,8 @@ impl Measurement {
 }
 
 pub(super) const TABLE_HEAD: &str = "\
-| Workload    | Client   | M records/s | / best peer | CPU ns/record | Peak RSS MiB |
-|:------------|:---------|------------:|------------:|--------------:|-------------:|
+| Workload    | Client     | M records/s | / best peer | CPU ns/record | Peak RSS MiB |
+|:------------|:-----------|------------:|------------:|--------------:|-------------:|
 ";
 
 /// The table's rows for the measurements of one workload.
@@ -65,7 +65,7 @@ pub(super) fn rows(measurements: &[Measurement]) -> String {
     let row = |m: &Measurement| {
         let ratio = best.map(|best| format!("{:.2}", m.records_per_second / best));
         format!(
-            "| {:11} | {:8} | {:>11} | {:>11} | {:>13} | {:12.0} |\n",
+            "| {:11} | {:10} | {:>11} | {:>11} | {:>13} | {:12.0} |\n",
             m.workload,
             m.client,
             three_digits(m.records_per_second / 1e6),
