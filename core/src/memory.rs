@@ -7,9 +7,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
+use memmap2::MmapMut;
 
 /// The allocator already recycles anything smaller without touching the kernel.
 const SMALLEST_POOLED: usize = 32 << 10;
+
+/// Steady reading goes round a few buffers. More than this are left over from some burst.
+const MOST_IDLE: usize = 8;
 
 /// Recycles large buffers, because faulting in fresh pages costs as much as filling them.
 ///
@@ -19,8 +23,9 @@ pub struct Pool(Arc<Shelf>);
 
 struct Shelf {
     /// Least recently used first.
-    idle: Mutex<VecDeque<Vec<u8>>>,
+    idle: Mutex<VecDeque<MmapMut>>,
     lent: Meter,
+    frozen: Meter,
     limit: usize,
 }
 
@@ -30,20 +35,24 @@ impl Pool {
         Self(Arc::new(Shelf {
             idle: Mutex::default(),
             lent: Meter::default(),
+            frozen: Meter::default(),
             limit,
         }))
     }
 
     /// Lends a buffer of `len` bytes. It may hold bytes from an earlier use.
     pub fn take(&self, len: usize) -> Buffer {
-        let size = Self::footprint(len);
-        let charge = self.0.lent.charge(size);
-        let bytes = self.reuse(size).unwrap_or_else(|| vec![0; size]);
+        let pages = (len >= SMALLEST_POOLED).then(|| self.reuse(len).or_else(|| map(len)));
+        let memory = match pages.flatten() {
+            Some(pages) => Memory::Pages(pages),
+            None => Memory::Heap(vec![0; len]),
+        };
         Buffer {
-            bytes,
+            _lent: self.0.lent.charge(memory.len()),
+            _frozen: None,
+            memory,
             len,
             pool: self.clone(),
-            _charge: charge,
         }
     }
 
@@ -52,31 +61,24 @@ impl Pool {
         self.0.lent.get()
     }
 
+    /// The part of [`Self::lent`] that has been filled and shared.
+    pub(crate) fn frozen(&self) -> usize {
+        self.0.frozen.get()
+    }
+
     /// Frees every idle buffer.
     pub(crate) fn trim(&self) {
         self.idle().clear();
     }
 
-    /// The memory behind a buffer of `len` bytes.
-    ///
-    /// Sizes are rounded up, by an eighth at most, so that similar frames share buffers.
-    pub(crate) fn footprint(len: usize) -> usize {
-        if len < SMALLEST_POOLED {
-            return len;
-        }
-        len.next_multiple_of(1 << (len.ilog2() - 3))
-    }
-
-    fn reuse(&self, size: usize) -> Option<Vec<u8>> {
-        if size < SMALLEST_POOLED {
-            return None;
-        }
+    fn reuse(&self, len: usize) -> Option<MmapMut> {
         let mut idle = self.idle();
         // The most recently used one is the likeliest to be in a cache.
-        if let Some(index) = idle.iter().rposition(|bytes| bytes.len() == size) {
+        let fits = |pages: &MmapMut| (len..=len + len / 2).contains(&pages.len());
+        if let Some(index) = idle.iter().rposition(fits) {
             return idle.remove(index);
         }
-        let mut total = self.lent() + idle.iter().map(Vec::len).sum::<usize>();
+        let mut total = len + self.lent() + idle.iter().map(|pages| pages.len()).sum::<usize>();
         while total > self.0.limit
             && let Some(oldest) = idle.pop_front()
         {
@@ -85,9 +87,29 @@ impl Pool {
         None
     }
 
-    fn idle(&self) -> MutexGuard<'_, VecDeque<Vec<u8>>> {
+    fn give_back(&self, pages: MmapMut) {
+        if self.lent() <= self.0.limit {
+            let mut idle = self.idle();
+            if idle.len() == MOST_IDLE {
+                idle.pop_front();
+            }
+            idle.push_back(pages);
+        }
+    }
+
+    fn idle(&self) -> MutexGuard<'_, VecDeque<MmapMut>> {
         self.0.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// Pages straight from the system, which gets them back when they are dropped. An allocator keeps
+/// freed blocks for each thread that read some, which was measured to double the resident size.
+fn map(len: usize) -> Option<MmapMut> {
+    // Rounded up, by an eighth at most, so that similar frames share buffers.
+    let pages = MmapMut::map_anon(len.next_multiple_of(1 << (len.ilog2() - 3))).ok()?;
+    #[cfg(target_os = "linux")]
+    pages.advise(memmap2::Advice::HugePage).ok();
+    Some(pages)
 }
 
 impl fmt::Debug for Pool {
@@ -96,17 +118,33 @@ impl fmt::Debug for Pool {
     }
 }
 
+enum Memory {
+    Heap(Vec<u8>),
+    Pages(MmapMut),
+}
+
+impl Memory {
+    fn len(&self) -> usize {
+        match self {
+            Self::Heap(bytes) => bytes.len(),
+            Self::Pages(pages) => pages.len(),
+        }
+    }
+}
+
 /// Bytes lent by a [`Pool`], which gets them back on drop.
 pub struct Buffer {
-    bytes: Vec<u8>,
+    memory: Memory,
     len: usize,
     pool: Pool,
-    _charge: Charge,
+    _lent: Charge,
+    _frozen: Option<Charge>,
 }
 
 impl Buffer {
     /// Shares the bytes. The pool gets them back when the last slice is dropped.
-    pub fn freeze(self) -> Bytes {
+    pub fn freeze(mut self) -> Bytes {
+        self._frozen = Some(self.pool.0.frozen.charge(self.memory.len()));
         Bytes::from_owner(self)
     }
 }
@@ -115,13 +153,19 @@ impl Deref for Buffer {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &self.bytes[..self.len]
+        match &self.memory {
+            Memory::Heap(bytes) => bytes,
+            Memory::Pages(pages) => &pages[..self.len],
+        }
     }
 }
 
 impl DerefMut for Buffer {
     fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.bytes[..self.len]
+        match &mut self.memory {
+            Memory::Heap(bytes) => bytes,
+            Memory::Pages(pages) => &mut pages[..self.len],
+        }
     }
 }
 
@@ -133,8 +177,8 @@ impl AsRef<[u8]> for Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        if self.bytes.len() >= SMALLEST_POOLED && self.pool.lent() <= self.pool.0.limit {
-            self.pool.idle().push_back(std::mem::take(&mut self.bytes));
+        if let Memory::Pages(pages) = std::mem::replace(&mut self.memory, Memory::Heap(Vec::new())) {
+            self.pool.give_back(pages);
         }
     }
 }
@@ -145,22 +189,13 @@ impl fmt::Debug for Buffer {
     }
 }
 
-/// Counts the bytes of buffers for as long as anything refers to them.
+/// Counts bytes for as long as their [`Charge`]s live.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Meter(Arc<AtomicUsize>);
 
 impl Meter {
     pub(crate) fn get(&self) -> usize {
         self.0.load(Ordering::Relaxed)
-    }
-
-    /// Counts the whole of `frame` until its last slice is dropped, since any slice pins it.
-    pub(crate) fn track(&self, frame: Bytes) -> Bytes {
-        let charge = self.charge(Pool::footprint(frame.len()));
-        Bytes::from_owner(Tracked {
-            frame,
-            _charge: charge,
-        })
     }
 
     pub(crate) fn charge(&self, bytes: usize) -> Charge {
@@ -182,16 +217,5 @@ pub(crate) struct Charge {
 impl Drop for Charge {
     fn drop(&mut self) {
         self.meter.0.fetch_sub(self.bytes, Ordering::Relaxed);
-    }
-}
-
-struct Tracked {
-    frame: Bytes,
-    _charge: Charge,
-}
-
-impl AsRef<[u8]> for Tracked {
-    fn as_ref(&self) -> &[u8] {
-        &self.frame
     }
 }

@@ -24,8 +24,9 @@ pub(super) const BACKLOG_WAIT: Duration = Duration::from_millis(20);
 /// Java's limit for one partition, and ours for a whole tail request.
 const TAIL_BYTES: usize = 1 << 20;
 
-/// Larger responses are no faster from a near broker, and fall out of the cache.
-const NEAR_WINDOW: usize = 2 << 20;
+/// Larger responses are no faster from a near broker, and fall out of the cache. With its
+/// headers, one of this size fills a huge page.
+const NEAR_WINDOW: usize = (2 << 20) - (32 << 10);
 
 /// A distant broker is asked for what this many bytes a second would bring in one round trip.
 const ASSUMED_RATE: f64 = (1 << 30) as f64;

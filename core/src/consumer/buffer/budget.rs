@@ -3,8 +3,6 @@
 //! Memory is counted for as long as anything refers to it, by guards that travel with the bytes. A
 //! quarter is kept back for decompression, or a budget full of compressed frames could never drain.
 
-use bytes::Bytes;
-
 use crate::Pool;
 use crate::memory::{Charge, Meter};
 use crate::record::Chunk;
@@ -23,10 +21,9 @@ pub(crate) struct Parcel {
 #[derive(Clone, Debug)]
 pub(crate) struct Budget {
     limit: usize,
-    frame_pool: Pool,
+    /// Any slice of a response pins the whole of it.
+    frames: Pool,
     decoded: Pool,
-    /// Whole fetch responses: any slice of one pins it.
-    frames: Meter,
     /// Deliveries that the application holds. They lie within `frames` and `decoded`.
     borrowed: Meter,
     /// Owned records and those that were put back, which have been copied out.
@@ -37,24 +34,19 @@ impl Budget {
     pub(crate) fn new(limit: usize) -> Self {
         Self {
             limit,
-            frame_pool: Pool::new(limit - limit / 4),
+            frames: Pool::new(limit - limit / 4),
             decoded: Pool::new(limit / 4),
-            frames: Meter::default(),
             borrowed: Meter::default(),
             copied: Meter::default(),
         }
     }
 
     pub(crate) fn frame_pool(&self) -> Pool {
-        self.frame_pool.clone()
+        self.frames.clone()
     }
 
     pub(super) fn decode_pool(&self) -> Pool {
         self.decoded.clone()
-    }
-
-    pub(super) fn track(&self, frame: Bytes) -> Bytes {
-        self.frames.track(frame)
     }
 
     pub(super) fn lend(&self, chunk: Chunk) -> Parcel {
@@ -69,7 +61,7 @@ impl Budget {
     }
 
     pub(crate) fn used(&self) -> usize {
-        self.frames.get() + self.copied.get() + self.decoded.lent()
+        self.frames.frozen() + self.copied.get() + self.decoded.lent()
     }
 
     /// What only the application can free.
@@ -84,7 +76,7 @@ impl Budget {
     pub(super) fn free_for_fetching(&self) -> usize {
         let decoding = self.decoded.lent().max(self.limit / 4);
         self.limit
-            .saturating_sub(self.frames.get() + self.copied.get() + decoding)
+            .saturating_sub(self.frames.frozen() + self.copied.get() + decoding)
     }
 
     /// Whether another job may decompress beside the `running` ones.
@@ -93,7 +85,7 @@ impl Budget {
     /// has nothing else to read.
     pub(super) fn may_decompress(&self, running: usize, fetching: usize, starving: bool) -> bool {
         let decoded = self.decoded.lent() + running * self.job_output();
-        let others = self.frames.get() + self.copied.get() + fetching;
+        let others = self.frames.frozen() + self.copied.get() + fetching;
         let allowance = self.limit.saturating_sub(others).max(self.limit / 4);
         let fits = decoded + self.job_output() <= allowance;
         if starving && running == 0 {
@@ -105,7 +97,7 @@ impl Budget {
 
     /// Gives idle buffers back to the system.
     pub(super) fn trim(&self) {
-        self.frame_pool.trim();
+        self.frames.trim();
         self.decoded.trim();
     }
 }

@@ -34,7 +34,6 @@ use crate::cluster::Metadata;
 use crate::commit::Entry;
 use crate::fetch::{Fetcher, LaneId, LogEnds, Outcome, Room, Route};
 use crate::record::{Corruption, Decoded, Slice};
-use crate::wire::Reply;
 use crate::{ConsumerConfig, Error, Offset, Position, Result, Time, TopicPartition};
 
 /// What the data path cannot settle by itself.
@@ -287,13 +286,6 @@ impl Reader {
             Some(self.intake.room(&self.table)).filter(|&room| self.fetcher.fits(lane, room));
         self.intake.blocked_lane = room.is_none().then_some(lane);
         room
-    }
-
-    pub(super) fn handle_reply(&mut self, lane: LaneId, mut reply: Reply) {
-        if let Reply::Response { body, .. } = &mut reply {
-            *body = self.intake.budget.track(std::mem::take(body));
-        }
-        self.fetcher.handle_reply(self.table.now, lane, reply);
     }
 
     pub(super) fn handle_outcome(&mut self, name: &TopicPartition, outcome: Outcome) {
