@@ -191,7 +191,10 @@ impl Node {
             let text = fs::read_to_string(&log).unwrap_or_default();
             text.contains("Kafka Server started")
         };
-        let settled = poll(|| (logged_start() || !self.is_running()).then_some(()));
+        // Kept data can be gigabytes, which Kafka reads through after an unclean stop.
+        let minutes = if self.options.data.is_some() { 10 } else { 1 };
+        let mut check = || (logged_start() || !self.is_running()).then_some(());
+        let settled = (0..minutes).find_map(|_| poll(&mut check));
         if settled.is_none() || !self.is_running() {
             bail!("Kafka did not start. Its log ends:\n{}", tail(&log));
         }
