@@ -177,7 +177,8 @@ impl AsRef<[u8]> for Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        if let Memory::Pages(pages) = std::mem::replace(&mut self.memory, Memory::Heap(Vec::new())) {
+        if let Memory::Pages(pages) = std::mem::replace(&mut self.memory, Memory::Heap(Vec::new()))
+        {
             self.pool.give_back(pages);
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::buffer::{Budget, Part};
+use super::buffer::{Budget, Decode, Part};
 use super::closing::{CloseOptions, Closing};
 use super::commits::{self, Committed, Entries};
 use super::event::GapCause;
@@ -23,6 +23,11 @@ use crate::{Error, Position, Result, Time, TopicPartition};
 impl Consumer {
     pub(crate) fn budget(&self) -> Budget {
         self.assignment.reader.budget().clone()
+    }
+
+    /// What has to be done before [`Self::next_news`] can deliver.
+    pub(crate) fn take_checks(&mut self) -> Vec<Decode> {
+        self.assignment.reader.take_checks()
     }
 
     pub(crate) fn next_news(&mut self, now: Time) -> Option<Result<News>> {

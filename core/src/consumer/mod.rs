@@ -222,7 +222,11 @@ impl Consumer {
             (Tag::Group, Some(group)) => group.membership.handle_reply(now, reply),
             (Tag::Commit, Some(group)) => group.commits.committer.handle_reply(now, reply),
             (Tag::Group | Tag::Commit, None) => {}
-            (Tag::Fetch(lane), _) => self.assignment.reader.fetcher.handle_reply(now, lane, reply),
+            (Tag::Fetch(lane), _) => self
+                .assignment
+                .reader
+                .fetcher
+                .handle_reply(now, lane, reply),
             (Tag::Lookup(authority), _) => {
                 self.assignment.lookups.handle_reply(now, authority, reply)
             }

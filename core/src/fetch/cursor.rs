@@ -8,6 +8,7 @@ use tracing::debug;
 
 use super::{FetchEvent, LaneId, LogEnds, Outcome, Route};
 use crate::backoff::Backoff;
+use crate::config::FetchSettings;
 use crate::record::{self, AbortedTransaction};
 use crate::wire::{Api, BrokerId};
 use crate::{Error, Leader, LeaderEpoch, Offset, Position, Time, TopicPartition};
@@ -47,12 +48,28 @@ pub(super) enum Pace {
     CaughtUp,
 }
 
-/// What an answer is read against.
-pub(super) struct Context {
+/// What a request is made, or its answer read, against.
+pub(super) struct Context<'a> {
     pub(super) now: Time,
     pub(super) lane: LaneId,
-    pub(super) read_committed: bool,
-    pub(super) follower_lease: Duration,
+    pub(super) settings: &'a FetchSettings,
+    follower_lease: Duration,
+}
+
+impl<'a> Context<'a> {
+    pub(super) fn new(
+        now: Time,
+        lane: LaneId,
+        settings: &'a FetchSettings,
+        follower_lease: Duration,
+    ) -> Self {
+        Self {
+            now,
+            lane,
+            settings,
+            follower_lease,
+        }
+    }
 }
 
 impl Cursor {
@@ -103,12 +120,14 @@ impl Cursor {
         }
     }
 
-    /// Takes the broker's answer for this partition, which must be in flight.
+    /// Takes the broker's answer for this partition, which must be in flight. `is_first` says that
+    /// no records come before its own in the response.
     pub(super) fn handle_answer(
         &mut self,
         partition: &TopicPartition,
         answer: PartitionData,
-        context: &Context,
+        is_first: bool,
+        context: &Context<'_>,
     ) -> Option<FetchEvent> {
         self.state = State::Idle;
         if let Some(error) = ResponseError::try_from_code(answer.error_code) {
@@ -128,10 +147,10 @@ impl Cursor {
             return None;
         }
 
-        let ends = LogEnds::read(&answer, context.read_committed);
+        let ends = LogEnds::read(&answer, context.settings.read_committed);
         let aborted = answer
             .aborted_transactions
-            .filter(|_| context.read_committed);
+            .filter(|_| context.settings.read_committed);
         let aborted = aborted
             .into_iter()
             .flatten()
@@ -140,7 +159,18 @@ impl Cursor {
                 first_offset: aborted.first_offset,
             });
         let records = answer.records.unwrap_or_default();
+        let must_be_whole = is_first && !records.is_empty();
         let scan = record::scan(records, self.position, aborted.collect());
+        if must_be_whole && scan.slices.is_empty() && scan.corrupt.is_none() {
+            // A broker never cuts a response's first batch, so asking again may never get further.
+            self.backoff.fail(context.now);
+            let batch = format!("the batch of {partition} at offset {}", self.position);
+            let error = Error::malformed(batch, "it is shorter than its length says");
+            return Some(FetchEvent::Partition(
+                partition.clone(),
+                Outcome::Failed(error),
+            ));
+        }
         self.position = scan.next;
         self.backoff.reset();
         self.disputed = false;
@@ -184,7 +214,7 @@ impl Cursor {
         self.pace = if behind { Pace::Behind } else { Pace::CaughtUp };
     }
 
-    fn is_from_follower(&self, context: &Context) -> bool {
+    fn is_from_follower(&self, context: &Context<'_>) -> bool {
         self.route.leader.broker != Some(context.lane.broker)
     }
 
@@ -193,7 +223,7 @@ impl Cursor {
         &mut self,
         partition: &TopicPartition,
         end: Position,
-        context: &Context,
+        context: &Context<'_>,
     ) -> Option<FetchEvent> {
         // A follower may only be lagging. If the leader sends us back to it, it is not.
         if self.is_from_follower(context) && !std::mem::replace(&mut self.disputed, true) {
@@ -217,7 +247,7 @@ impl Cursor {
         partition: &TopicPartition,
         error: ResponseError,
         answer: &PartitionData,
-        context: &Context,
+        context: &Context<'_>,
     ) -> Option<FetchEvent> {
         use ResponseError as E;
         debug!(%partition, %error, broker = %context.lane.broker, "the fetch was refused");

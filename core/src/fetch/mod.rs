@@ -18,6 +18,7 @@
 //! decompressing are left to [`Slice::decode`].
 
 mod cursor;
+mod lane;
 mod plan;
 mod session;
 
@@ -25,31 +26,18 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use fastrand::Rng;
-use kafka_protocol::ResponseError;
-use kafka_protocol::messages::FetchResponse;
-use tracing::debug;
 
-use self::cursor::{Context, Cursor, Pace, State};
-use self::plan::{BACKLOG_WAIT, InFlight, Source, TAIL};
+use self::cursor::{Context, Cursor};
+use self::lane::{Cursors, Lane};
+use self::plan::Source;
 pub use self::session::SessionId;
-use self::session::{Ask, Session};
 use crate::backoff::{Backoff, BackoffConfig};
 use crate::config::FetchSettings;
 use crate::record::{Corruption, Slice};
-use crate::time::to_millis;
-use crate::wire::{self, Api, BrokerId, Reply, Request, Versions};
+use crate::wire::{Api, BrokerId, Reply, Request, Versions};
 use crate::{
-    Address, ConsumerConfig, Error, Leader, Offset, Position, Result, Time, Topic, TopicId,
-    TopicPartition,
+    Address, ConsumerConfig, Error, Leader, Offset, Position, Result, Time, TopicId, TopicPartition,
 };
-
-/// The last version that names topics. Later ones need their ids.
-const LAST_VERSION_BY_NAME: i16 = 12;
-/// The first version in which a broker checks the epoch of our position.
-const FIRST_VERSION_WITH_DIVERGENCE: i16 = 12;
-
-/// An unused lane gives up its session after this: a broker has only so many.
-const RETIRE_AFTER: Duration = Duration::from_secs(5);
 
 /// One connection to one broker, which has one fetch in flight at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -147,7 +135,7 @@ pub struct Fetcher {
     retry: BackoffConfig,
     follower_lease: Duration,
     rng: Rng,
-    cursors: BTreeMap<TopicPartition, Cursor>,
+    cursors: Cursors,
     sources: BTreeMap<BrokerId, Source>,
     due: Vec<LaneId>,
     /// Planning visits every partition, so it is repeated only after a change or at this time.
@@ -227,7 +215,7 @@ impl Fetcher {
             let (retry, rng) = (self.retry, &mut self.rng);
             let new_source = || Source::new(|| Backoff::new(retry, rng.u64(..)));
             self.due = plan::plan(now, &mut self.cursors, &mut self.sources, new_source);
-            self.retire_lanes(now);
+            self.retire_lanes(|lane| lane.is_unused(now));
             self.replan_at = self.next_change(now);
         }
         self.due.clone()
@@ -254,7 +242,12 @@ impl Fetcher {
         let place = self.due_lanes(now).iter().position(|&due| due == lane)?;
         let size = plan::response_size(&self.settings, &self.sources, lane, room)?;
         self.due.remove(place);
-        self.request(now, lane, versions, size)
+        let context = Context::new(now, lane, &self.settings, self.follower_lease);
+        let source = self.sources.get_mut(&lane.broker)?;
+        let request = source
+            .lane(lane)
+            .request(&context, &mut self.cursors, versions, size);
+        request
             .map_err(|error| {
                 self.events.push_back(FetchEvent::Error(error));
                 self.handle_reply(now, lane, Reply::Lost);
@@ -263,59 +256,13 @@ impl Fetcher {
     }
 
     /// Takes the outcome of `lane`'s request. With none in flight, it does nothing.
-    pub fn handle_reply(&mut self, now: Time, id: LaneId, reply: Reply) {
-        let Some(sent) = self
-            .sources
-            .get_mut(&id.broker)
-            .and_then(|s| s.lane(id).in_flight.take())
-        else {
-            return;
-        };
-        self.replan();
-        let response = reply.decode(|error| self.events.push_back(FetchEvent::Error(error)));
-        let response = response.filter(|response| self.is_accepted(id, response));
-        let answered = response.is_some();
-        let mut progressed = response.is_some_and(|response| self.accept(now, id, &sent, response));
-
-        let Some(source) = self.sources.get_mut(&id.broker) else {
-            return;
-        };
-        let elapsed = now - sent.sent_at;
-        if answered {
-            source.fastest = Some(
-                source
-                    .fastest
-                    .map_or(elapsed, |fastest| fastest.min(elapsed)),
-            );
-        }
-        let lane = source.lane(id);
-        lane.used_at = Some(now);
-        if !answered {
-            lane.session.restart();
-        }
-        for (partition, ends) in lane.session.partitions() {
-            let cursor = self.cursors.get_mut(partition);
-            if let Some(cursor) = cursor.filter(|cursor| cursor.state == State::InFlight(id))
-                && let Some(outcome) = cursor.handle_silence(id, ends.filter(|_| answered))
-            {
-                self.events
-                    .push_back(FetchEvent::Partition(partition.clone(), outcome));
-                progressed = true;
-            }
-        }
-        // A broker that returns early with nothing would otherwise be asked in a tight loop.
-        let waited = elapsed >= sent.max_wait / 2 && sent.max_wait >= self.shortest_wait();
-        let Some(lane) = self
-            .sources
-            .get_mut(&id.broker)
-            .map(|source| source.lane(id))
-        else {
-            return;
-        };
-        if progressed || answered && waited {
-            lane.backoff.reset();
-        } else {
-            lane.backoff.fail(now);
+    pub fn handle_reply(&mut self, now: Time, lane: LaneId, reply: Reply) {
+        let context = Context::new(now, lane, &self.settings, self.follower_lease);
+        if let Some(source) = self.sources.get_mut(&lane.broker) {
+            source
+                .lane(lane)
+                .handle_reply(&context, &mut self.cursors, reply, &mut self.events);
+            self.replan();
         }
     }
 
@@ -333,13 +280,8 @@ impl Fetcher {
     pub fn close(&mut self) {
         self.cursors.clear();
         self.due.clear();
-        for (broker, source) in std::mem::take(&mut self.sources) {
-            for (index, lane) in (0..).zip(source.lanes) {
-                let id = LaneId { broker, index };
-                self.events
-                    .push_back(FetchEvent::Retired(id, lane.session.id()));
-            }
-        }
+        self.retire_lanes(|_| true);
+        self.sources.clear();
     }
 
     /// The request that closes a retired session. Any connection to its broker will do.
@@ -355,195 +297,24 @@ impl Fetcher {
         self.replan_at = Some(Time::ZERO);
     }
 
-    fn shortest_wait(&self) -> Duration {
-        self.settings.max_wait.min(BACKLOG_WAIT)
-    }
-
     fn next_change(&self, now: Time) -> Option<Time> {
         let lanes = self.sources.values().flat_map(|source| &source.lanes);
-        let lanes = lanes
-            .filter(|lane| lane.in_flight.is_none())
-            .flat_map(|lane| {
-                [
-                    Some(lane.backoff.until()),
-                    lane.used_at.map(|at| at + RETIRE_AFTER),
-                ]
-            });
         let cursors = self
             .cursors
             .values()
             .map(|cursor| Some(cursor.backoff.until()));
-        now.next_of(lanes.chain(cursors))
+        now.next_of(lanes.map(|lane| lane.next_deadline(now)).chain(cursors))
     }
 
-    fn retire_lanes(&mut self, now: Time) {
+    fn retire_lanes(&mut self, retires: impl Fn(&Lane) -> bool) {
         for (&broker, source) in &mut self.sources {
             for (index, lane) in (0..).zip(&mut source.lanes) {
                 let id = LaneId { broker, index };
-                let unused = lane.in_flight.is_none() && !self.due.contains(&id);
-                if unused
-                    && lane
-                        .used_at
-                        .take_if(|at| now >= *at + RETIRE_AFTER)
-                        .is_some()
-                {
-                    let session = std::mem::take(&mut lane.session);
-                    self.events.push_back(FetchEvent::Retired(id, session.id()));
+                if retires(lane) && !self.due.contains(&id) {
+                    self.events
+                        .push_back(FetchEvent::Retired(id, lane.retire()));
                 }
             }
         }
     }
-
-    fn request(
-        &mut self,
-        now: Time,
-        id: LaneId,
-        versions: &Versions,
-        size: usize,
-    ) -> Result<Request> {
-        let planned = self
-            .cursors
-            .iter_mut()
-            .filter(|(_, c)| c.state == State::Planned(id));
-        let mut planned: Vec<_> = planned.collect();
-        planned.sort_by_key(|(_, cursor)| cursor.served_at);
-
-        let by_id = planned
-            .iter()
-            .all(|(_, cursor)| cursor.route.topic_id.is_some());
-        let limit = if by_id {
-            i16::MAX
-        } else {
-            LAST_VERSION_BY_NAME
-        };
-        let version = versions.pick(Api::Fetch, limit).unwrap_or_default();
-        let max_wait = match id.index {
-            // Whether a partition has caught up should be known at once.
-            _ if planned
-                .iter()
-                .any(|(_, cursor)| cursor.pace == Pace::Unknown) =>
-            {
-                Duration::ZERO
-            }
-            TAIL => self.settings.max_wait,
-            _ => self.settings.max_wait.min(BACKLOG_WAIT),
-        };
-        let min_bytes = if id.index == TAIL {
-            self.settings.min_bytes.min(size)
-        } else {
-            1
-        };
-        let max_bytes = clamp(plan::partition_size(&self.settings, size, planned.len()));
-
-        let mut names = BTreeMap::new();
-        let mut asks = Vec::with_capacity(planned.len());
-        for (partition, cursor) in planned {
-            cursor.state = State::InFlight(id);
-            let Route { topic_id, leader } = cursor.route;
-            if let Some(topic_id) = topic_id {
-                names
-                    .entry(topic_id)
-                    .or_insert_with(|| partition.topic.clone());
-            }
-            let epoch = cursor.position.leader_epoch();
-            let epoch = epoch.filter(|_| version >= FIRST_VERSION_WITH_DIVERGENCE);
-            let ask = Ask {
-                topic_id,
-                position: cursor.position.with_leader_epoch(epoch),
-                leader_epoch: leader.epoch,
-                max_bytes,
-            };
-            asks.push((partition.clone(), ask));
-        }
-
-        let lane = self
-            .sources
-            .get_mut(&id.broker)
-            .map(|source| source.lane(id));
-        let lane = lane.expect("planning made a source for every lane that is due");
-        lane.in_flight = Some(InFlight {
-            sent_at: now,
-            max_wait,
-            max_bytes: size,
-            names,
-        });
-        let session: &mut Session = &mut lane.session;
-        let request = (session.request(asks, version > LAST_VERSION_BY_NAME))
-            .with_max_wait_ms(to_millis(max_wait))
-            .with_min_bytes(clamp(min_bytes))
-            .with_max_bytes(clamp(size))
-            .with_isolation_level(self.settings.read_committed.into())
-            .with_rack_id(wire::text(
-                self.settings.rack.as_deref().unwrap_or_default(),
-            ));
-        let request = versions.request_up_to(Api::Fetch, limit, |_| request)?;
-        Ok(request.held_for(max_wait))
-    }
-
-    fn is_accepted(&mut self, lane: LaneId, response: &FetchResponse) -> bool {
-        let Some(error) = ResponseError::try_from_code(response.error_code) else {
-            return true;
-        };
-        debug!(broker = %lane.broker, %error, "the fetch session has ended");
-        if error == ResponseError::FetchSessionTopicIdError {
-            self.events.push_back(FetchEvent::StaleMetadata);
-        } else if !error.is_retriable() {
-            let error = Error::refused(Api::Fetch, format_args!("broker {}", lane.broker), error);
-            self.events.push_back(FetchEvent::Error(error));
-        }
-        false
-    }
-
-    /// Says whether any partition got further.
-    fn accept(&mut self, now: Time, id: LaneId, sent: &InFlight, response: FetchResponse) -> bool {
-        let Some(source) = self.sources.get_mut(&id.broker) else {
-            return false;
-        };
-        let session = &mut source.lane(id).session;
-        session.advance(response.session_id);
-        for node in &response.node_endpoints {
-            let broker =
-                BrokerId::new(node.node_id.0).zip(Address::from_wire(&node.host, node.port));
-            self.events
-                .extend(broker.map(|(id, address)| FetchEvent::Broker(id, address)));
-        }
-
-        let context = Context {
-            now,
-            lane: id,
-            read_committed: self.settings.read_committed,
-            follower_lease: self.follower_lease,
-        };
-        let mut progressed = false;
-        for topic in response.responses {
-            let by_id = TopicId::from_wire(topic.topic_id).and_then(|id| sent.names.get(&id));
-            let name = by_id
-                .cloned()
-                .unwrap_or_else(|| Topic::from_wire(&topic.topic));
-            for answer in topic.partitions {
-                let partition = TopicPartition::new(&name, answer.partition_index);
-                session.note_ends(&partition, LogEnds::read(&answer, context.read_committed));
-                let cursor = self.cursors.get_mut(&partition);
-                let Some(cursor) = cursor.filter(|cursor| cursor.state == State::InFlight(id))
-                else {
-                    // It was stopped or restarted meanwhile, which is no fault of the broker's.
-                    progressed |= session.holds(&partition);
-                    continue;
-                };
-                // A partition that is refused backs off by itself, and must not slow the others.
-                let refused = answer.error_code != 0;
-                let before = (cursor.position, cursor.pace, cursor.source(now));
-                self.events
-                    .extend(cursor.handle_answer(&partition, answer, &context));
-                progressed |= refused
-                    || cursor.state == State::Halted
-                    || before != (cursor.position, cursor.pace, cursor.source(now));
-            }
-        }
-        progressed
-    }
-}
-
-fn clamp(bytes: usize) -> i32 {
-    i32::try_from(bytes).unwrap_or(i32::MAX)
 }

@@ -8,18 +8,15 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::cursor::{Cursor, Pace, State};
-use super::session::Session;
+use super::lane::{Cursors, Lane};
 use super::{LaneId, Room};
+use crate::Time;
 use crate::backoff::Backoff;
 use crate::config::FetchSettings;
 use crate::wire::BrokerId;
-use crate::{Time, Topic, TopicId, TopicPartition};
 
 pub(super) const TAIL: u8 = 0;
 const BACKLOG: [u8; 2] = [1, 2];
-
-/// A caught-up partition waits in a backlog lane until the tail lane returns, this long at a time.
-pub(super) const BACKLOG_WAIT: Duration = Duration::from_millis(20);
 
 /// Java's limit for one partition, and ours for a whole tail request.
 const TAIL_BYTES: usize = 1 << 20;
@@ -28,8 +25,11 @@ const TAIL_BYTES: usize = 1 << 20;
 /// headers, one of this size fills a huge page.
 const NEAR_WINDOW: usize = (2 << 20) - (32 << 10);
 
-/// A distant broker is asked for what this many bytes a second would bring in one round trip.
-const ASSUMED_RATE: f64 = (1 << 30) as f64;
+/// A busy broker on the same machine can take this long over a response.
+const NEAR_RESPONSE: Duration = Duration::from_millis(4);
+
+/// A distant broker is asked for what this many bytes a second would bring in the time beyond that.
+const ASSUMED_RATE: f64 = 2e9;
 
 /// How many responses may wait for the application, or be in flight, per broker with a backlog.
 const PREFETCH_DEPTH: usize = 6;
@@ -38,26 +38,7 @@ const PREFETCH_DEPTH: usize = 6;
 #[derive(Clone, Debug)]
 pub(super) struct Source {
     pub(super) lanes: [Lane; 3],
-    /// No response has come sooner, so the round trip takes at most this.
-    pub(super) fastest: Option<Duration>,
     has_backlog: bool,
-}
-
-#[derive(Clone, Debug)]
-pub(super) struct Lane {
-    pub(super) session: Session,
-    pub(super) in_flight: Option<InFlight>,
-    pub(super) backoff: Backoff,
-    /// When its last response came. `None` if it has been retired since, or never used.
-    pub(super) used_at: Option<Time>,
-}
-
-#[derive(Clone, Debug)]
-pub(super) struct InFlight {
-    pub(super) sent_at: Time,
-    pub(super) max_wait: Duration,
-    pub(super) max_bytes: usize,
-    pub(super) names: BTreeMap<TopicId, Topic>,
 }
 
 /// One broker's partitions, counted.
@@ -72,13 +53,7 @@ struct Census {
 impl Source {
     pub(super) fn new(mut backoff: impl FnMut() -> Backoff) -> Self {
         Self {
-            lanes: std::array::from_fn(|_| Lane {
-                session: Session::default(),
-                in_flight: None,
-                backoff: backoff(),
-                used_at: None,
-            }),
-            fastest: None,
+            lanes: std::array::from_fn(|_| Lane::new(backoff())),
             has_backlog: false,
         }
     }
@@ -88,14 +63,14 @@ impl Source {
     }
 
     fn is_free(&self, index: u8) -> bool {
-        self.lanes[usize::from(index)].in_flight.is_none()
+        self.lanes[usize::from(index)].is_free()
     }
 }
 
 /// Plans a lane for every partition that can be fetched, and returns the lanes that can go now.
 pub(super) fn plan(
     now: Time,
-    cursors: &mut BTreeMap<TopicPartition, Cursor>,
+    cursors: &mut Cursors,
     sources: &mut BTreeMap<BrokerId, Source>,
     mut new_source: impl FnMut() -> Source,
 ) -> Vec<LaneId> {
@@ -126,8 +101,7 @@ pub(super) fn plan(
 
         // The tail lane waits for stragglers, or they would never meet it free.
         let held_back = index == TAIL && census.straggler;
-        let free = source.is_free(index) && source.lane(id).backoff.is_over(now);
-        if free && !held_back && !due.contains(&id) {
+        if source.lane(id).can_send(now) && !held_back && !due.contains(&id) {
             due.push(id);
         }
     }
@@ -196,8 +170,9 @@ pub(super) fn response_size(
     }
 
     let window = |source: &Source| {
-        let round_trip = source.fastest.unwrap_or_default().as_secs_f64();
-        let wanted = ((round_trip * ASSUMED_RATE) as usize).max(NEAR_WINDOW);
+        let fastest = source.lanes.iter().filter_map(|lane| lane.fastest).min();
+        let distance = fastest.unwrap_or_default().saturating_sub(NEAR_RESPONSE);
+        let wanted = ((distance.as_secs_f64() * ASSUMED_RATE) as usize).max(NEAR_WINDOW);
         wanted.min(settings.memory / 6).min(settings.max_bytes)
     };
     let size = window(sources.get(&lane.broker)?);
@@ -217,7 +192,5 @@ pub(super) fn partition_size(settings: &FetchSettings, size: usize, count: usize
 /// The bytes that the requests in flight may bring.
 pub(super) fn reserved(sources: &BTreeMap<BrokerId, Source>) -> usize {
     let lanes = sources.values().flat_map(|source| &source.lanes);
-    lanes
-        .filter_map(|lane| Some(lane.in_flight.as_ref()?.max_bytes))
-        .sum()
+    lanes.map(Lane::reserved).sum()
 }

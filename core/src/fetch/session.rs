@@ -6,8 +6,12 @@ use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic};
 
 use super::LogEnds;
+use super::cursor::Cursor;
 use crate::topic::by_topic;
 use crate::{LeaderEpoch, Position, TopicId, TopicPartition};
+
+/// The first version in which a broker checks the epoch of our position.
+const FIRST_VERSION_WITH_DIVERGENCE: i16 = 12;
 
 const NO_SESSION: i32 = 0;
 /// Opens a session, and closes the one that the request names.
@@ -29,10 +33,10 @@ impl SessionId {
 /// What is asked of one partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Ask {
-    pub(super) topic_id: Option<TopicId>,
-    pub(super) position: Position,
-    pub(super) leader_epoch: Option<LeaderEpoch>,
-    pub(super) max_bytes: i32,
+    topic_id: Option<TopicId>,
+    position: Position,
+    leader_epoch: Option<LeaderEpoch>,
+    max_bytes: i32,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -150,6 +154,17 @@ impl Session {
 }
 
 impl Ask {
+    pub(super) fn new(cursor: &Cursor, version: i16, max_bytes: i32) -> Self {
+        let epoch = cursor.position.leader_epoch();
+        let epoch = epoch.filter(|_| version >= FIRST_VERSION_WITH_DIVERGENCE);
+        Self {
+            topic_id: cursor.route.topic_id,
+            position: cursor.position.with_leader_epoch(epoch),
+            leader_epoch: cursor.route.leader.epoch,
+            max_bytes,
+        }
+    }
+
     fn to_wire(self, index: i32) -> FetchPartition {
         FetchPartition::default()
             .with_partition(index)

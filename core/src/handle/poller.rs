@@ -8,6 +8,9 @@ use super::engine::Engine;
 use super::event::Event;
 use super::pending::Pending;
 use super::records::Records;
+use super::shared::State;
+use crate::client::Client;
+use crate::consumer::{Consumer, Decode};
 use crate::{CloseOptions, ConsumerConfig, Result, Time};
 
 /// A consumer without a driver: what an adapter's `Consumer` wraps. It derefs to the handle.
@@ -46,10 +49,24 @@ impl Poller {
     /// Only for what needs a person. Unless the error [is fatal](crate::Error::is_fatal), polling
     /// may go on.
     pub fn poll_event(&mut self, now: Time, waker: &Waker) -> Poll<Result<Event>> {
-        let news = self.handle.shared().with(|state| {
+        let take_news = |state: &mut State<Consumer>| {
             let news = state.client.next_news(now);
             state.application = news.is_none().then(|| waker.clone());
             news
+        };
+        let shared = self.handle.shared();
+        let at_once = shared.with(|state| match state.client.take_checks() {
+            checks if checks.is_empty() => Ok(take_news(state)),
+            checks => Err(checks),
+        });
+        let news = at_once.unwrap_or_else(|checks| {
+            let checked: Vec<_> = checks.into_iter().map(Decode::run).collect();
+            shared.with(|state| {
+                for (ticket, decoded) in checked {
+                    state.client.finish_job(ticket, decoded);
+                }
+                take_news(state)
+            })
         });
         match news {
             Some(news) => Poll::Ready(news.map(|news| Event::new(news, &self.handle))),

@@ -10,7 +10,7 @@ use super::{Corruption, CorruptionCause, Slice};
 use crate::Position;
 
 /// Small enough to stay in a core's cache between validation and delivery.
-const SLICE_SIZE: usize = 256 << 10;
+const SLICE_SIZE: usize = 64 << 10;
 const COMPRESSED_SLICE_SIZE: usize = 128 << 10;
 
 /// What [`scan`] found.

@@ -77,12 +77,12 @@ impl Intake {
         loop {
             let (lane, id, name) = table.index.backlog.oldest(only)?;
             let partition = table.get(name).filter(|partition| !partition.standing.held);
-            let Some(slice) = partition.and_then(|partition| partition.queue.raw(id)) else {
+            if !partition.is_some_and(|partition| partition.queue.is_compressed(id)) {
                 table.index.backlog.remove(lane, id);
                 continue;
-            };
+            }
             // Only the oldest of all is sure to be at the front of its partition.
-            if slice.is_compressed() && !self.may_decompress(table, fetcher, only.is_none()) {
+            if !self.may_decompress(table, fetcher, only.is_none()) {
                 self.blocked_job = true;
                 return None;
             }
@@ -93,10 +93,10 @@ impl Intake {
     pub(super) fn start_job(
         &mut self,
         table: &mut Table,
+        name: TopicPartition,
         lane: LaneId,
         id: SegmentId,
     ) -> Option<Decode> {
-        let name = table.index.backlog.remove(lane, id)?;
         let slice = table.update(&name, |partition| partition.queue.start_decoding(id, lane))??;
         let decompresses = slice.is_compressed();
         self.decompressing += usize::from(decompresses);

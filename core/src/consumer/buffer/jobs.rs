@@ -39,7 +39,7 @@ impl Decode {
     }
 }
 
-/// The raw segments, oldest first within the lane that read them.
+/// The compressed segments, oldest first within the lane that read them.
 ///
 /// An entry may outlive its segment. Whoever takes it checks.
 #[derive(Debug, Default)]

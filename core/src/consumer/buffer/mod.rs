@@ -311,7 +311,16 @@ impl Reader {
 
     pub(super) fn take_job(&mut self, only: Option<LaneId>) -> Option<Decode> {
         let (lane, id) = self.intake.next_job(&mut self.table, &self.fetcher, only)?;
-        self.intake.start_job(&mut self.table, lane, id)
+        let name = self.table.index.backlog.remove(lane, id)?;
+        self.intake.start_job(&mut self.table, name, lane, id)
+    }
+
+    /// The jobs that the poller runs itself. Checking plain batches takes about as long as reading
+    /// them, and brings them into the cache of the thread that is about to.
+    pub(super) fn take_checks(&mut self) -> Vec<Decode> {
+        let unchecked = self.table.unchecked(self.max_poll_records).into_iter();
+        let start = |(name, lane, id)| self.intake.start_job(&mut self.table, name, lane, id);
+        unchecked.filter_map(start).collect()
     }
 
     pub(super) fn finish_job(&mut self, ticket: Ticket, decoded: Decoded) {
@@ -372,16 +381,15 @@ impl Reader {
     ) {
         let reached = self.fetcher.position(name).map(Position::offset);
         let at_end = corrupt.is_none() && ends.is_some_and(|ends| reached >= Some(ends.readable));
-        let mut raw = Vec::with_capacity(slices.len());
+        let mut compressed = Vec::new();
         self.table.update(name, |partition| {
             let announce = at_end && !(partition.at_end && slices.is_empty());
             partition.at_end = at_end;
             partition.ends = ends.or(partition.ends);
             for slice in slices {
-                raw.push(self.last_segment.advance());
-                partition
-                    .queue
-                    .push(self.last_segment, Tail::Raw(slice, lane));
+                let id = self.last_segment.advance();
+                compressed.extend(slice.is_compressed().then_some(id));
+                partition.queue.push(id, Tail::Raw(slice, lane));
             }
             if let Some(marker) = corrupt
                 .map(Tail::Corrupt)
@@ -390,7 +398,8 @@ impl Reader {
                 partition.queue.push(self.last_segment.advance(), marker);
             }
         });
-        raw.into_iter()
+        compressed
+            .into_iter()
             .for_each(|id| self.table.index.backlog.insert(lane, id, name));
     }
 

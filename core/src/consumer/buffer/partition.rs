@@ -138,8 +138,9 @@ impl Partition {
             };
         }
         let held = stopped || self.unfinished_records() >= max_unacknowledged;
+        let has_records = self.queue.front().is_some() || self.queue.unchecked_front().is_some();
         Standing {
-            deliverable: !held && self.queue.front().is_some(),
+            deliverable: !held && has_records,
             held,
         }
     }

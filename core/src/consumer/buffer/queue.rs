@@ -74,20 +74,19 @@ impl Queue {
         });
     }
 
-    pub(super) fn raw_segments(&self) -> impl Iterator<Item = (LaneId, SegmentId)> {
+    pub(super) fn compressed_segments(&self) -> impl Iterator<Item = (LaneId, SegmentId)> {
         self.segments
             .iter()
-            .filter_map(|segment| match segment.tail {
-                Tail::Raw(_, lane) => Some((lane, segment.id)),
+            .filter_map(|segment| match &segment.tail {
+                Tail::Raw(slice, lane) if slice.is_compressed() => Some((*lane, segment.id)),
                 _ => None,
             })
     }
 
-    pub(super) fn raw(&self, id: SegmentId) -> Option<&Slice> {
-        match &self.segments[self.find(id)?].tail {
-            Tail::Raw(slice, _) => Some(slice),
-            _ => None,
-        }
+    /// Whether the segment is still there, and waits to be decompressed.
+    pub(super) fn is_compressed(&self, id: SegmentId) -> bool {
+        let tail = self.find(id).map(|index| &self.segments[index].tail);
+        matches!(tail, Some(Tail::Raw(slice, _)) if slice.is_compressed())
     }
 
     pub(super) fn start_decoding(&mut self, id: SegmentId, lane: LaneId) -> Option<Slice> {
@@ -129,6 +128,17 @@ impl Queue {
             .chunks
             .front()
             .filter(|chunk| !chunk.is_empty())
+    }
+
+    /// The next segment, if it needs only checking before it can be delivered.
+    pub(super) fn unchecked_front(&self) -> Option<(LaneId, SegmentId, usize)> {
+        let segment = self.segments.front().filter(|s| s.chunks.is_empty())?;
+        match &segment.tail {
+            Tail::Raw(slice, lane) if !slice.is_compressed() => {
+                Some((*lane, segment.id, slice.size()))
+            }
+            _ => None,
+        }
     }
 
     pub(super) fn pop_front(&mut self) -> Option<Chunk> {

@@ -5,12 +5,18 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use super::budget::Budget;
 use super::jobs::Backlog;
 use super::partition::{Milestone, Partition, Phase};
+use super::queue::SegmentId;
 use super::{Part, ReaderEvent};
 use crate::consumer::event::CaughtUp;
+use crate::fetch::LaneId;
+use crate::record::Chunk;
 use crate::{Error, Time, TopicPartition};
 
 /// A delivery stops growing here, so that it is still in cache when the application reads it.
 const DELIVERY_BYTES: usize = 1 << 20;
+
+/// How much one poll checks, over all partitions, so that this too stays in cache.
+const CHECK_BYTES: usize = 256 << 10;
 
 pub(super) struct Table {
     pub(super) now: Time,
@@ -86,6 +92,27 @@ impl Table {
         Some(outcome)
     }
 
+    /// The uncompressed segments that the next delivery will need.
+    pub(super) fn unchecked(&self, max_records: usize) -> Vec<(TopicPartition, LaneId, SegmentId)> {
+        let mut unchecked = Vec::new();
+        let (mut records, mut bytes) = (0, 0);
+        let rota = self.index.rota.iter().take(max_records);
+        for (name, partition) in rota.filter_map(|name| Some((name, self.get(name)?))) {
+            if partition.standing.held {
+                continue;
+            }
+            records += partition.queue.front().map_or(0, Chunk::len);
+            if let Some((lane, id, size)) = partition.queue.unchecked_front() {
+                unchecked.push((name.clone(), lane, id));
+                bytes += size;
+            }
+            if records >= max_records || bytes >= CHECK_BYTES {
+                break;
+            }
+        }
+        unchecked
+    }
+
     /// Up to `max_records`, from the partitions whose turn it is.
     pub(super) fn deliver(&mut self, max_records: usize, budget: &Budget) -> Vec<Part> {
         let mut parts = Vec::new();
@@ -100,7 +127,7 @@ impl Table {
             let waiting_before = partition.waiting_bytes();
             let parcel = partition.take(max_records - records, budget);
             if parcel.is_none() && partition.standing.deliverable {
-                // Its records do not fit, so it keeps its turn for the next delivery.
+                // Its records are unchecked or do not fit, so it keeps its turn for the next delivery.
                 self.index.rota.push_front(name);
                 break;
             }
@@ -175,7 +202,7 @@ impl Index {
         if standing.held != before.held {
             self.flipped.push(name.clone());
             // Jobs are dropped from the backlog while their partition is held.
-            for (lane, id) in partition.queue.raw_segments() {
+            for (lane, id) in partition.queue.compressed_segments() {
                 self.backlog.insert(lane, id, name);
             }
         }
