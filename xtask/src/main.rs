@@ -37,7 +37,7 @@ cargo xtask bench [build | load | run | serve] [OPTIONS] [-- COMMAND]
                        which finds its addresses in KLAMM_KAFKA and KLAMM_KAFKA_FAR
     -w, --workloads    any of tiny,small,kib,large,json-lz4,json-snappy,json-zstd,
                        json-gzip,wide,unbatched,far (all)
-    -c, --clients      any of floor,klamm,klamm-smol,java,franz-go,rdkafka,barnabas (all)
+    -c, --clients      any of floor,klamm,klamm-smol,java,franz-go,barnabas (all)
     --passes N         timed passes, of which the median counts (3)
     --port PORT        the broker's port (any that is free)
     -X KEY=VALUE       a setting for Klamm; may be repeated

@@ -64,12 +64,8 @@ pub(crate) const GO: Prerequisite = Prerequisite {
 };
 
 pub(crate) const C_TOOLCHAIN: Prerequisite = Prerequisite {
-    name: "C and C++ compilers, and make",
-    probe: &[
-        "sh",
-        "-c",
-        "cc --version && c++ --version && make --version",
-    ],
+    name: "a C compiler",
+    probe: &["cc", "--version"],
     remedy: "apt install build-essential",
 };
 

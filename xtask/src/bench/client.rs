@@ -23,7 +23,6 @@ pub(super) enum Client {
     KlammSmol,
     Java,
     FranzGo,
-    Rdkafka,
     Barnabas,
 }
 
@@ -53,13 +52,12 @@ pub(super) struct Run<'a> {
 }
 
 impl Client {
-    pub(super) const ALL: [Self; 7] = [
+    pub(super) const ALL: [Self; 6] = [
         Self::Floor,
         Self::Klamm,
         Self::KlammSmol,
         Self::Java,
         Self::FranzGo,
-        Self::Rdkafka,
         Self::Barnabas,
     ];
 
@@ -70,7 +68,6 @@ impl Client {
             Self::KlammSmol => "klamm-smol",
             Self::Java => "java",
             Self::FranzGo => "franz-go",
-            Self::Rdkafka => "rdkafka",
             Self::Barnabas => "barnabas",
         }
     }
@@ -91,7 +88,7 @@ impl Client {
                 step(&title, go.args(["build", "-o"]).arg(self.program()))
             }
             Self::Klamm | Self::KlammSmol => step(&title, &mut self.cargo_build()),
-            Self::Floor | Self::Rdkafka | Self::Barnabas => {
+            Self::Floor | Self::Barnabas => {
                 prerequisites::require(&[C_TOOLCHAIN])?;
                 step(&title, &mut self.cargo_build())?;
                 fs::copy(self.cargo_output(), self.program())?;
