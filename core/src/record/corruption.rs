@@ -120,7 +120,7 @@ pub enum CorruptionCause {
         reason: String,
     },
     /// The batch decompresses to more than [`Limits::max_batch`](super::Limits::max_batch).
-    #[error("the batch is too large: it decompresses to more than the limit of {limit} bytes")]
+    #[error("the batch decompresses to more than receive.message.max.bytes ({limit})")]
     TooLarge {
         /// The limit, in bytes.
         limit: usize,
