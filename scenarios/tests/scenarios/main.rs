@@ -1,8 +1,23 @@
 //! Every scenario, in one binary. `klamm_scenarios` says how to write one.
 
+mod commit;
 mod main_job;
+mod position;
+mod records;
+mod reset;
+mod support;
+mod trouble;
+mod unfinished;
 
 fn main() -> std::process::ExitCode {
-    let files = [main_job::all()];
+    let files = [
+        main_job::all(),
+        trouble::all(),
+        unfinished::all(),
+        records::all(),
+        position::all(),
+        reset::all(),
+        commit::all(),
+    ];
     klamm_scenarios::main(files.into_iter().flatten())
 }

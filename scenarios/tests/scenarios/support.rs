@@ -1,0 +1,60 @@
+//! Small things that several files of scenarios say.
+
+use std::fmt::Display;
+use std::ops::Range;
+use std::time::SystemTime;
+
+use klamm_core::{ConsumerHandle, Gap, GapCause, PartitionStatus, TopicPartition};
+use klamm_scenarios::{Wait, wait_until};
+use klamm_testkit::proxy::{Action, Proxy};
+
+pub(crate) fn range(offsets: Range<i64>) -> Vec<i64> {
+    offsets.collect()
+}
+
+pub(crate) fn at(topic: &str, partition: i32) -> TopicPartition {
+    TopicPartition::new(topic, partition)
+}
+
+pub(crate) fn now_millis() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64
+}
+
+#[track_caller]
+pub(crate) fn position(consumer: &ConsumerHandle, topic: &str, partition: i32) -> i64 {
+    let position = consumer.position((topic, partition)).wait().unwrap();
+    position.offset().get()
+}
+
+#[track_caller]
+pub(crate) fn partition_status(
+    consumer: &ConsumerHandle,
+    topic: &str,
+    partition: i32,
+) -> PartitionStatus {
+    consumer.status().partitions[&at(topic, partition)].clone()
+}
+
+/// The cause, start and end of each gap.
+pub(crate) fn jumps(gaps: &[Gap]) -> Vec<(GapCause, i64, i64)> {
+    let jump = |gap: &Gap| (gap.cause, gap.from.offset().get(), gap.to.offset().get());
+    gaps.iter().map(jump).collect()
+}
+
+/// Keeps the responses of one API from the client, until the proxy heals.
+pub(crate) fn hold(proxy: &Proxy, api: i16) {
+    proxy.on_response(api, |_| Action::Hold);
+}
+
+#[track_caller]
+pub(crate) fn await_held(proxy: &Proxy) {
+    wait_until("a response is held", || proxy.held() > 0);
+}
+
+#[track_caller]
+pub(crate) fn assert_says(message: &impl Display, phrases: &[&str]) {
+    let message = message.to_string();
+    for phrase in phrases {
+        assert!(message.contains(phrase), "{phrase:?} is not in {message:?}");
+    }
+}
