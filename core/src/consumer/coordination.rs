@@ -205,7 +205,11 @@ impl Coordination {
             }
             GroupEvent::Revoke(partitions) => self.start_handover(stage, partitions),
             GroupEvent::Lost(mut partitions) => {
-                self.handover = None;
+                self.handover.take_if(|handover| {
+                    handover.draining.retain(|it| !partitions.contains(it));
+                    handover.committing.retain(|it| !partitions.contains(it));
+                    handover.draining.is_empty() && handover.committing.is_empty()
+                });
                 self.forget_commits(&partitions);
                 partitions.retain(|partition| stage.assignment.reader.contains(partition));
                 stage.assignment.remove(&partitions, stage.outbox);

@@ -88,7 +88,12 @@ impl Kip848 {
         &self.member_id
     }
 
-    pub(super) fn handle_topics(&mut self, all: &BTreeMap<Topic, TopicShape>) {
+    pub(super) fn handle_topics(&mut self, member: &mut Member, all: &BTreeMap<Topic, TopicShape>) {
+        // We were assigned a topic id. A new topic of the same name may be another member's.
+        member.lose_where(|partition| {
+            let current = all.get(&partition.topic).and_then(|shape| shape.id);
+            current.is_some_and(|id| self.held.get(partition) != Some(&id))
+        });
         let names = all
             .iter()
             .filter_map(|(name, shape)| Some((shape.id?, name.clone())));

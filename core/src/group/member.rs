@@ -103,9 +103,14 @@ impl Member {
         if self.generation.take().is_some() {
             warn!(group = self.group, %why, "no longer a member of the group");
         }
-        self.revoking.clear();
-        if !self.owned.is_empty() {
-            let lost = std::mem::take(&mut self.owned);
+        self.lose_where(|_| true);
+    }
+
+    /// Drops partitions without a handover.
+    pub(super) fn lose_where(&mut self, is_lost: impl Fn(&TopicPartition) -> bool) {
+        let lost: BTreeSet<_> = self.owned.extract_if(.., is_lost).collect();
+        if !lost.is_empty() {
+            self.revoking.retain(|partition| !lost.contains(partition));
             self.events.push_back(GroupEvent::Lost(lost));
         }
     }

@@ -156,7 +156,7 @@ impl Membership {
     pub fn handle_topics(&mut self, now: Time, topics: &BTreeMap<Topic, TopicShape>) {
         match &mut self.protocol {
             Protocol::Classic(classic) => classic.handle_topics(&mut self.member, topics),
-            Protocol::Kip848(kip848) => kip848.handle_topics(topics),
+            Protocol::Kip848(kip848) => kip848.handle_topics(&mut self.member, topics),
         }
         self.handle_timeout(now);
     }
