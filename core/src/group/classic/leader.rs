@@ -11,15 +11,21 @@ use crate::group::TopicShape;
 use crate::group::assignor::{self, Assignor, Member, Subscription};
 use crate::{Error, Result, Topic};
 
+/// Follows a static leader's own assignment, and precedes its [`Leadership::assigned_from`].
+/// Readers ignore what comes after an assignment, since later versions add fields there.
+const NOTE: &[u8] = b"klamm";
+
 #[derive(Clone, Debug)]
 pub(super) struct Leadership {
     assignor: Arc<dyn Assignor>,
     /// Those who await an assignment.
     members: Vec<Member>,
     topics: BTreeSet<Topic>,
-    /// The partition counts that the assignment was made from.
-    assigned_from: BTreeMap<Topic, i32>,
-    outdated: bool,
+    /// The leader's own member id, if it is static.
+    static_id: Option<String>,
+    /// Fingerprints of the partition counts that the assignment was made from, and of the latest.
+    assigned_from: u32,
+    observed: u32,
 }
 
 impl Leadership {
@@ -47,6 +53,9 @@ impl Leadership {
             .iter()
             .flat_map(|member| &member.subscription.topics);
         let topics = topics.cloned().collect();
+        let static_id = (members.iter())
+            .find(|member| member.id == *response.member_id && member.instance_id.is_some())
+            .map(|member| member.id.clone());
         // A static leader that has restarted only watches the topics (KIP-814).
         if response.skip_assignment {
             members.clear();
@@ -55,8 +64,9 @@ impl Leadership {
             assignor: assignor.clone(),
             members,
             topics,
-            assigned_from: BTreeMap::new(),
-            outdated: false,
+            static_id,
+            assigned_from: 0,
+            observed: 0,
         })
     }
 
@@ -69,26 +79,47 @@ impl Leadership {
         &mut self,
         all: &BTreeMap<Topic, TopicShape>,
     ) -> Result<Vec<(String, Bytes)>> {
-        self.assigned_from = self.counts(all);
+        self.observe(all);
+        self.assigned_from = self.observed;
         let members = std::mem::take(&mut self.members);
         if members.is_empty() {
             return Ok(Vec::new());
         }
-        let assignments = assignor::assign(self.assignor.as_ref(), &members, &self.assigned_from)
+        let assignments = assignor::assign(self.assignor.as_ref(), &members, &self.counts(all))
             .map_err(|error| Error::Misuse(error.to_string()))?;
-        let pairs = members.into_iter().zip(assignments);
-        Ok(pairs
-            .map(|(member, share)| (member.id, share.encode()))
-            .collect())
+        let pairs = members.into_iter().zip(assignments).map(|(member, share)| {
+            let mut bytes = share.encode();
+            if self.static_id.as_ref() == Some(&member.id) {
+                bytes = [&bytes, NOTE, &self.assigned_from.to_be_bytes()]
+                    .concat()
+                    .into();
+            }
+            (member.id, bytes)
+        });
+        Ok(pairs.collect())
+    }
+
+    /// Reads the note on the leader's own assignment. A static leader that has restarted sees no
+    /// other member's, so nothing else tells it of partitions that were added while it was away.
+    pub(super) fn recall(&mut self, assignment: &[u8]) {
+        if let Some((rest, fingerprint)) = assignment.split_last_chunk()
+            && rest.ends_with(NOTE)
+        {
+            self.assigned_from = u32::from_be_bytes(*fingerprint);
+        }
     }
 
     /// Only the leader can notice that topics or partitions have come or gone.
     pub(super) fn observe(&mut self, all: &BTreeMap<Topic, TopicShape>) {
-        self.outdated = self.counts(all) != self.assigned_from;
+        let counts = self.counts(all).into_iter();
+        let text: String = counts
+            .map(|(topic, count)| format!("{topic}:{count},"))
+            .collect();
+        self.observed = crc_fast::crc32_iscsi(text.as_bytes());
     }
 
     pub(super) fn is_outdated(&self) -> bool {
-        self.outdated
+        self.observed != self.assigned_from
     }
 
     fn counts(&self, all: &BTreeMap<Topic, TopicShape>) -> BTreeMap<Topic, i32> {

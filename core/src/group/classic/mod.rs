@@ -258,6 +258,9 @@ impl Classic {
         if let Some(error) = ResponseError::try_from_code(response.error_code) {
             return Some(Err(error));
         }
+        if let Some(leadership) = &mut self.leadership {
+            leadership.recall(&response.assignment);
+        }
         match Assignment::decode(response.assignment) {
             Ok(assignment) => self.accept(member, now, assignment),
             Err(detail) => {
