@@ -114,7 +114,13 @@ impl Assignment {
             made_work |= !matches!(event, ReaderEvent::CaughtUp(_));
             let (starts, mut scene) = self.scene(now, cluster);
             match event {
-                ReaderEvent::CaughtUp(caught_up) => outbox.push(News::CaughtUp(caught_up)),
+                ReaderEvent::CaughtUp(mut caught_up) => {
+                    // The delivery that reached the end may have gone on into newer records.
+                    if let Some(Ok(position)) = self.reader.position(&caught_up.partition) {
+                        caught_up.position = position;
+                    }
+                    outbox.push(News::CaughtUp(caught_up));
+                }
                 ReaderEvent::Gap(gap) => {
                     warn!("{gap}");
                     outbox.counters.gaps += 1;
@@ -171,10 +177,21 @@ impl Assignment {
     }
 
     fn send_fetches(&mut self, now: Time, cluster: &mut Cluster<Tag>) {
-        for lane in self.reader.due_lanes() {
-            if cluster.metadata.address(lane.broker()).is_none() {
-                self.reader.fetcher.handle_unreachable(now, lane.broker());
-            }
+        let mut lanes = self.reader.due_lanes();
+        let unknown = lanes
+            .iter()
+            .map(|lane| lane.broker())
+            .filter(|&broker| cluster.metadata.address(broker).is_none());
+        let unknown: Vec<_> = unknown.collect();
+        if !unknown.is_empty() {
+            cluster.metadata.refresh();
+            unknown
+                .into_iter()
+                .for_each(|broker| self.reader.fetcher.handle_unreachable(now, broker));
+            // Only a plan that is up to date knows its next deadline.
+            lanes = self.reader.due_lanes();
+        }
+        for lane in lanes {
             // Later lanes would take the room that this one is waiting for.
             let Some(room) = self.reader.room_for(lane) else {
                 return;

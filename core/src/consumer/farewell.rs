@@ -19,7 +19,10 @@ pub(super) struct Farewells {
 
 impl Farewells {
     pub(super) fn extend(&mut self, session: Option<(BrokerId, SessionId)>) {
-        self.unsent.extend(session);
+        if let Some(session) = session {
+            self.unsent.push(session);
+            self.deadline = None;
+        }
     }
 
     pub(super) fn is_done(&self) -> bool {
