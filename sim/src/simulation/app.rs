@@ -79,6 +79,14 @@ impl App {
         }
     }
 
+    /// Drops every quirk, and the calls that it has yet to make.
+    pub(super) fn behave_well(&mut self) {
+        self.habit = Habit::Finish(Finish::Ack);
+        (self.work_time, self.linger) = (Duration::ZERO, Duration::ZERO);
+        self.orders.clear();
+        self.order(Call::Subscribe(Subscription::Both));
+    }
+
     pub(super) fn next_deadline(&self) -> Option<Duration> {
         let polls = (self.consumer.bell.has_rung() && !self.closing).then_some(Duration::ZERO);
         let first = polls

@@ -9,7 +9,7 @@ use super::app::{App, Stage};
 use super::oracle::Oracle;
 use super::producer::{LARGE_BYTES, Producer};
 use super::setup::{GROUP, TOPICS};
-use super::{Call, Finish, Habit, Report, Scenario, Step, Subscription, Trial};
+use super::{Call, Finish, Report, Scenario, Step, Subscription, Trial};
 use crate::violation::{Checked, ensure};
 use crate::{
     Append, Cluster, ControlError, Injection, Invariant, Outcome, Release, World, timeline,
@@ -340,10 +340,8 @@ impl Run<'_> {
         self.mend_cluster()
             .map_err(|it| Invariant::Errors.broken(it))?;
         for app in self.apps.iter_mut().flatten() {
-            (app.habit, app.work_time, app.linger) =
-                (Habit::Finish(Finish::Ack), Duration::ZERO, Duration::ZERO);
+            app.behave_well();
             self.stage.world.set_latency(&app.consumer, Duration::ZERO);
-            app.order(Call::Subscribe(Subscription::Both));
         }
         self.catch_up()?;
 

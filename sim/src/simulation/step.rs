@@ -214,6 +214,7 @@ impl Step {
             | Self::Silence { .. }
             | Self::Block { .. }
             | Self::Isolate { .. }
+            | Self::Recreate { .. }
             | Self::Crash { .. }
             | Self::Freeze { .. } => true,
             _ => false,

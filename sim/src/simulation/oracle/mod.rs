@@ -32,6 +32,8 @@ pub(super) struct Ticket {
 struct Witness {
     cursors: BTreeMap<TopicPartition, Cursor>,
     answers: BTreeMap<TopicPartition, Answers>,
+    /// Partitions whose position may still move, though they deliver no more.
+    handing_over: BTreeSet<TopicPartition>,
     /// Since when the coordinator has not counted it as a member.
     outside_since: Option<Duration>,
 }
@@ -166,6 +168,7 @@ impl Oracle {
 
     pub(super) fn assigned(&mut self, who: &str, partitions: &BTreeSet<TopicPartition>) -> Checked {
         for partition in partitions {
+            self.witness(who).handing_over.remove(partition);
             let cursor = Cursor::asking(self.stamp(), Question::Committed);
             let twice = self
                 .witness(who)
@@ -196,6 +199,7 @@ impl Oracle {
                 .remove(partition)
                 .filter(|_| clean)
             {
+                self.witness(who).handing_over.insert(partition.clone());
                 let history = self.history(partition);
                 history.handed_over = history.handed_over.max(cursor.finished());
             }
@@ -260,6 +264,9 @@ impl Oracle {
     }
 
     pub(super) fn gap(&mut self, who: &str, gap: &Gap) -> Checked {
+        if self.witness(who).handing_over.contains(&gap.partition) {
+            return Ok(());
+        }
         let stamp = self.stamp();
         self.with_cursor(who, &gap.partition, |cursor, facts| {
             cursor.jump(gap, facts, stamp)

@@ -1,0 +1,5 @@
+//! The real consumer in the simulator.
+
+mod kit;
+mod regressions;
+mod seeds;
