@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use klamm_core::{Address, CloseReason, ConnId, Engine, Exchange, Input, Link, Output, Time};
+use klamm_core::{Address, CloseReason, ConnId, Engine, Exchange, Input, Job, Link, Output, Time};
 use mio::net::TcpStream;
 use mio::{Events, Interest, Registry, Token};
 
@@ -44,8 +44,8 @@ impl Driver {
         let (mut future, mut events) = (pin!(future), Events::with_capacity(64));
         loop {
             let sleep = self.turn();
-            if let Poll::Ready(value) = future.as_mut().poll(&mut Context::from_waker(&self.waker))
-            {
+            let mut context = Context::from_waker(&self.waker);
+            if let Poll::Ready(value) = future.as_mut().poll(&mut context) {
                 return Ok(Some(value));
             }
             let Some(sleep) = sleep else { return Ok(None) };
@@ -56,19 +56,19 @@ impl Driver {
         }
     }
 
-    /// Does what is due, and says how long the loop may sleep, or `None` once the client has closed.
+    /// Does what is due. Says how long the loop may sleep, or `None` once the client has closed.
     fn turn(&mut self) -> Option<Duration> {
         let now = || Time::new(self.origin.elapsed());
         let wall_clock = UNIX_EPOCH.elapsed().unwrap_or_default();
         self.engine.handle(now(), Input::wall_clock(wall_clock));
 
         // A client has few sockets, so trying them all is simpler than looking at the events.
-        let (mut busy, mut wake_at) = (false, now() + Duration::from_secs(60));
+        let mut wake_at = now() + Duration::from_secs(60);
         for (&conn, socket) in &mut self.sockets {
             let outcome = socket.advance(conn, now(), self.poll.registry());
             if let Some(input) = outcome.unwrap_or_else(|why| Some(Input::Closed(conn, why))) {
                 self.engine.handle(now(), input);
-                busy = true;
+                wake_at = Time::ZERO;
             } else if let Some(at) = socket.give_up_at {
                 wake_at = wake_at.min(at);
             }
@@ -92,17 +92,15 @@ impl Driver {
                 Output::Call(callback) => callback.run(),
                 Output::Sleep { until } => {
                     // One job a turn, so that the sockets and the application get theirs.
-                    busy |= self.engine.take_job().map(|job| job.run()).is_some();
-                    let wake_at = until.map_or(wake_at, |until| until.min(wake_at));
-                    return Some(if busy {
-                        Duration::ZERO
-                    } else {
-                        wake_at - now()
-                    });
+                    if self.engine.take_job().map(Job::run).is_some() {
+                        return Some(Duration::ZERO);
+                    }
+                    return Some(wake_at.min(until.unwrap_or(wake_at)) - now());
                 }
                 Output::Done => return None,
             }
-            busy = true;
+            // The sockets have something new to do.
+            wake_at = Time::ZERO;
         }
     }
 }
@@ -146,15 +144,10 @@ impl Socket {
         }
         let stream = self.stream.as_ref().expect("the loop above ends with one");
         let (mut reader, mut writer) = (stream, stream);
-        Ok(
-            match self
-                .link
-                .exchange(|buf| reader.read(buf), |buf| writer.write(buf))?
-            {
-                Exchange::Frame(frame) => Some(Input::Frame(conn, frame)),
-                Exchange::Blocked { .. } => None,
-            },
-        )
+        match (self.link).exchange(|buf| reader.read(buf), |buf| writer.write(buf))? {
+            Exchange::Frame(frame) => Ok(Some(Input::Frame(conn, frame))),
+            Exchange::Blocked { .. } => Ok(None),
+        }
     }
 
     /// Starts or checks on one attempt, and says whether it has succeeded.

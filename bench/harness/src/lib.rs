@@ -27,6 +27,15 @@ pub struct Pass<'a> {
 }
 
 impl Pass<'_> {
+    /// The broker, the group and the settings, under Kafka's usual keys.
+    pub fn properties(&self) -> impl Iterator<Item = (&str, &str)> {
+        let required = [
+            ("bootstrap.servers", self.bootstrap),
+            ("group.id", self.group.as_str()),
+        ];
+        required.into_iter().chain(self.settings.iter().copied())
+    }
+
     /// Stops the clocks and prints the result. Call it before closing the consumer.
     pub fn finish(&self, tally: Tally) -> Result<()> {
         let seconds = self.started.elapsed().as_secs_f64();

@@ -9,12 +9,7 @@ fn main() -> Result<()> {
 }
 
 async fn read(pass: &Pass<'_>) -> Result<()> {
-    let required = [
-        ("bootstrap.servers", pass.bootstrap),
-        ("group.id", pass.group.as_str()),
-    ];
-    let config = ConsumerConfig::from_pairs(required.iter().chain(pass.settings).copied())?;
-    let mut consumer = Consumer::new(config)?;
+    let mut consumer = Consumer::new(ConsumerConfig::from_pairs(pass.properties())?)?;
     consumer.subscribe([pass.topic])?;
 
     let mut tally = Tally::default();
