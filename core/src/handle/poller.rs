@@ -87,11 +87,6 @@ impl Poller {
         }
     }
 
-    /// A delivery with no records, for a poll whose time is up.
-    pub fn no_records(&self) -> Records {
-        Records::new(Vec::new(), self.handle.clone())
-    }
-
     /// Finishes the commits under way, commits what is acknowledged if auto commit is on, and
     /// leaves the group. Deliveries that are still unfinished are not waited for.
     ///
