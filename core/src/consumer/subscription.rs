@@ -85,12 +85,13 @@ impl Subscription {
 
 pub(crate) fn check_name(topic: &Topic) -> Result<()> {
     let legal = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
-    if (1..=LONGEST_NAME).contains(&topic.len()) && topic.chars().all(legal) {
+    let is_reserved = matches!(topic.as_str(), "." | "..");
+    if (1..=LONGEST_NAME).contains(&topic.len()) && topic.chars().all(legal) && !is_reserved {
         return Ok(());
     }
     Err(Error::Misuse(format!(
         "{topic:?} is not a topic name, which has 1 to {LONGEST_NAME} ASCII letters, digits, dots, \
-         underscores and hyphens"
+         underscores and hyphens, and is not . or .."
     )))
 }
 
