@@ -30,6 +30,8 @@ pub(super) struct Classic {
     member_id: String,
     /// The topics of the last JoinGroup. Wanting others takes another.
     joined_with: BTreeSet<Topic>,
+    /// The partitions that the last JoinGroup said we own.
+    claimed: BTreeSet<TopicPartition>,
     /// The last assignment outlives its revocation, for sticky assignors.
     last: Option<LastAssignment>,
     leadership: Option<Leadership>,
@@ -89,7 +91,13 @@ impl Classic {
             self.lose(member, "the session timed out");
         }
         if member.wanted.is_none() && !matches!(self.state, State::Outside | State::Leaving) {
-            self.start_leaving(member);
+            member.revoke_unless(|_| false);
+            // The coordinator takes no commit between two generations, and the next one may be
+            // waiting for our SyncGroup. So a join that has begun goes on until the release.
+            let has_begun = matches!(self.state, State::Assigning { .. } | State::Syncing { .. });
+            if !(member.is_revoking() && (held || has_begun)) {
+                self.start_leaving(member);
+            }
         }
         if matches!(self.state, State::Leaving)
             && !member.is_revoking()
@@ -279,14 +287,18 @@ impl Classic {
         } = assignment;
         member.renew_session(now, member.settings.heartbeat_interval());
         member.revoke_unless(|partition| partitions.contains(partition));
-        member.assign(partitions.difference(&member.owned).cloned().collect());
-        // What a cooperative round takes from us, only the next can give to another member.
+        if member.wanted.is_some() {
+            member.assign(partitions.difference(&member.owned).cloned().collect());
+        }
+        // What a cooperative round takes from us, only the next can give to another member. That
+        // holds too for what we claimed and have released since.
+        let has_yielded = member.is_revoking() || !self.claimed.is_subset(&partitions);
         let outdated = self
             .leadership
             .as_ref()
             .is_some_and(Leadership::is_outdated);
         self.state = State::Stable {
-            must_rejoin: member.is_revoking() || outdated,
+            must_rejoin: has_yielded || outdated,
         };
         self.last = member.generation.map(|generation| LastAssignment {
             generation,
@@ -336,7 +348,6 @@ impl Classic {
     }
 
     fn start_leaving(&mut self, member: &mut Member) {
-        member.revoke_unless(|_| false);
         self.state = State::Leaving;
         // A first join is answered at once, with the id that we need in order to leave.
         let awaits_id = self.member_id.is_empty() && member.settings.instance_id.is_none();

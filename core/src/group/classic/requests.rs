@@ -32,6 +32,7 @@ impl Classic {
         Some(match (&self.state, api) {
             (State::Joining, _) => {
                 self.joined_with = member.wanted.as_ref()?.topics.clone();
+                self.claimed.clone_from(&member.owned);
                 let request = versions.request(api, |_| self.join_request(member));
                 request.map(|request| request.held_for(rebalance))
             }
@@ -80,7 +81,7 @@ impl Classic {
         Subscription {
             topics: self.joined_with.clone(),
             user_data,
-            owned: member.owned.clone(),
+            owned: self.claimed.clone(),
             generation: self.last.as_ref().map(|last| last.generation),
             rack: member.rack.clone(),
         }
