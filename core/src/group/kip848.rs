@@ -101,6 +101,13 @@ impl Kip848 {
         self.unreconciled = true;
     }
 
+    /// A full heartbeat is answered with the whole target, which brings back a topic that we
+    /// dropped from it and now want again.
+    pub(super) fn handle_new_subscription(&mut self) {
+        self.repeat_everything();
+        self.unreconciled = true;
+    }
+
     pub(super) fn handle_fenced(&mut self, member: &mut Member, error: ResponseError) {
         // A stale epoch is no fence: the next heartbeat brings the new one.
         if error == ResponseError::UnknownMemberId {
@@ -282,9 +289,12 @@ impl Kip848 {
     }
 
     fn reconcile(&mut self, member: &mut Member) {
-        let Some(target) = &self.target else {
+        let (Some(target), Some(wanted)) = (&mut self.target, &member.wanted) else {
             return;
         };
+        // Once we report these as released they may go to others, so they are dropped for good.
+        target.retain(|id, _| self.names.get(id).is_none_or(|name| wanted.may_cover(name)));
+        let target = &*target;
         if !member.is_revoking() {
             let before = self.held.len();
             self.held

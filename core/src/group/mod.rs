@@ -39,6 +39,13 @@ pub struct Wanted {
     pub pattern: Option<String>,
 }
 
+impl Wanted {
+    /// Only the broker knows what its pattern matches.
+    fn may_cover(&self, topic: &Topic) -> bool {
+        self.pattern.is_some() || self.topics.contains(topic)
+    }
+}
+
 /// What a member needs to know of a topic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TopicShape {
@@ -133,10 +140,18 @@ impl Membership {
         Some(Self { member, protocol })
     }
 
-    /// Joins the group, or changes what this member wants from it.
+    /// Joins the group, or changes what this member wants from it. Topics that it no longer wants
+    /// are revoked at once.
     pub fn join(&mut self, now: Time, wanted: Wanted) {
-        self.member.wanted = Some(wanted);
+        let is_news = self.member.wanted.as_ref() != Some(&wanted);
+        self.member.wanted = Some(wanted.clone());
+        if is_news && let Protocol::Kip848(kip848) = &mut self.protocol {
+            kip848.handle_new_subscription();
+        }
         self.handle_timeout(now);
+        if is_news {
+            (self.member).revoke_unless(|partition| wanted.may_cover(&partition.topic));
+        }
     }
 
     /// Revokes everything, then leaves.
