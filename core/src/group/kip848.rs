@@ -189,15 +189,18 @@ impl Kip848 {
         sent: Sent,
         reply: Reply,
     ) {
+        let response: Option<ConsumerGroupHeartbeatResponse> = member.decode(now, reply);
         if self.state == State::Left {
-            // Leaving is a courtesy: if it failed, the session runs out instead.
+            if member.repeats_farewell(now, API, response.map(|it| it.error_code)) {
+                self.state = State::Leaving;
+                return;
+            }
             member.generation = None;
             self.forget_assignment();
             self.state = State::Outside;
             self.must_vacate = false;
             return;
         }
-        let response: Option<ConsumerGroupHeartbeatResponse> = member.decode(now, reply);
         if std::mem::take(&mut self.must_vacate) {
             let error = response.map(|response| ResponseError::try_from_code(response.error_code));
             if error.is_some_and(|error| error.is_none_or(|error| !error.is_retriable())) {

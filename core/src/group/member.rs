@@ -14,6 +14,10 @@ use crate::config::GroupSettings;
 use crate::wire::{self, Api, Reply, Request};
 use crate::{ConsumerConfig, Error, Result, Time, TopicPartition};
 
+/// A member that fails to leave keeps its partitions from the others until its session ends. With
+/// the default backoff, this many attempts fit in a close.
+const MAX_FAREWELLS: u32 = 8;
+
 #[derive(Clone, Debug)]
 pub(super) struct Member {
     group: String,
@@ -28,6 +32,7 @@ pub(super) struct Member {
     revoking: BTreeSet<TopicPartition>,
     pub(super) in_flight: Option<Sent>,
     backoff: Backoff,
+    farewells: u32,
     heartbeat_at: Time,
     /// The coordinator may give our partitions away after this, heard from or not.
     session_ends: Time,
@@ -55,6 +60,7 @@ impl Member {
             revoking: BTreeSet::new(),
             in_flight: None,
             backoff: Backoff::new(config.client.retry, seed),
+            farewells: 0,
             heartbeat_at: Time::ZERO,
             session_ends: Time::ZERO,
             failed: false,
@@ -160,6 +166,22 @@ impl Member {
 
     pub(super) fn back_off(&mut self, now: Time) {
         self.backoff.fail(now);
+    }
+
+    /// Takes the error code that a request to leave got, if it got a response, and says whether to
+    /// send it again.
+    pub(super) fn repeats_farewell(&mut self, now: Time, api: Api, code: Option<i16>) -> bool {
+        let error = code.and_then(ResponseError::try_from_code);
+        let may_pass = code.is_none() || error.is_some_and(|error| error.is_retriable());
+        self.farewells += 1;
+        if !may_pass || self.farewells == MAX_FAREWELLS {
+            self.farewells = 0;
+            return false;
+        }
+        if let Some(error) = error {
+            self.handle_refusal(now, api, error, None);
+        }
+        true
     }
 
     /// Handles the refusals that mean the same for every request of either protocol.

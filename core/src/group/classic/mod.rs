@@ -13,7 +13,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::{HeartbeatResponse, JoinGroupResponse, SyncGroupResponse};
+use kafka_protocol::messages::{
+    HeartbeatResponse, JoinGroupResponse, LeaveGroupResponse, SyncGroupResponse,
+};
 use tracing::debug;
 
 use self::leader::Leadership;
@@ -187,8 +189,13 @@ impl Classic {
             Api::Heartbeat => (member.decode(now, reply))
                 .filter(|_| sent.generation == member.generation)
                 .map(|response| self.handle_heartbeat(member, sent, &response)),
-            // Leaving is a courtesy: if it failed, the session runs out instead.
-            _ => return self.finish_leaving(member),
+            api => {
+                let response: Option<LeaveGroupResponse> = member.decode(now, reply);
+                if !member.repeats_farewell(now, api, response.map(|it| it.error_code)) {
+                    self.finish_leaving(member);
+                }
+                return;
+            }
         };
         let Some(Err(error)) = outcome else {
             return;
