@@ -37,6 +37,8 @@ pub(super) struct Member {
     /// The coordinator may give our partitions away after this, heard from or not.
     session_ends: Time,
     pub(super) failed: bool,
+    /// A member that has failed may still have a place, which it gives up when told to leave.
+    pub(super) parting: bool,
     pub(super) events: VecDeque<GroupEvent>,
 }
 
@@ -64,6 +66,7 @@ impl Member {
             heartbeat_at: Time::ZERO,
             session_ends: Time::ZERO,
             failed: false,
+            parting: false,
             events: VecDeque::new(),
         })
     }
@@ -141,8 +144,12 @@ impl Member {
         self.settings.session_timeout / 2
     }
 
+    pub(super) fn is_halted(&self) -> bool {
+        self.failed && !self.parting
+    }
+
     pub(super) fn may_send(&self, now: Time) -> bool {
-        !self.failed && self.in_flight.is_none() && self.backoff.is_over(now)
+        !self.is_halted() && self.in_flight.is_none() && self.backoff.is_over(now)
     }
 
     pub(super) fn send(&mut self, now: Time, request: Result<Request>) -> Option<Request> {
@@ -222,7 +229,7 @@ impl Member {
 
     pub(super) fn fail(&mut self, error: Error) {
         self.lose(&error);
-        self.failed = true;
+        (self.failed, self.parting) = (true, false);
         self.events
             .push_back(GroupEvent::Error(Error::Fatal(Box::new(error))));
     }

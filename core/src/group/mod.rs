@@ -10,7 +10,7 @@
 //!      │                                                      │
 //!      └──── Leaving ◀──────── released(), after leave() ─────┘
 //!
-//!   From any state: a refusal that a retry cannot mend ──▶ Failed
+//!   From any state: a refusal that a retry cannot mend ──▶ Failed ◀── leave() ──▶ Leaving
 //! ```
 //!
 //! Heartbeats go on while revoking. No partition is given up to the group before
@@ -109,7 +109,7 @@ pub enum GroupEvent {
     CoordinatorMoved,
     /// Close the connection: the request that is held there is in the way.
     HangUp,
-    /// Something that needs a person. After a fatal error the machine does nothing more.
+    /// Something that needs a person. After a fatal error the machine can only leave.
     Error(Error),
 }
 
@@ -143,6 +143,9 @@ impl Membership {
     /// Joins the group, or changes what this member wants from it. Topics that it no longer wants
     /// are revoked at once.
     pub fn join(&mut self, now: Time, wanted: Wanted) {
+        if self.member.failed {
+            return;
+        }
         let is_news = self.member.wanted.as_ref() != Some(&wanted);
         self.member.wanted = Some(wanted.clone());
         if is_news && let Protocol::Kip848(kip848) = &mut self.protocol {
@@ -158,6 +161,7 @@ impl Membership {
     pub fn leave(&mut self, now: Time, departure: Departure) {
         self.member.wanted = None;
         self.member.departure = departure;
+        self.member.parting = self.member.failed;
         self.handle_timeout(now);
     }
 
@@ -205,7 +209,7 @@ impl Membership {
     /// Acts on whatever is due. Call it by [`Self::next_deadline`].
     pub fn handle_timeout(&mut self, now: Time) {
         match &mut self.protocol {
-            _ if self.member.failed => {}
+            _ if self.member.is_halted() => {}
             Protocol::Classic(classic) => classic.advance(&mut self.member, now),
             Protocol::Kip848(kip848) => kip848.advance(&mut self.member, now),
         }
@@ -246,11 +250,16 @@ impl Membership {
 
     /// Where the member stands.
     pub fn state(&self) -> MemberState {
-        match &self.protocol {
-            _ if self.member.failed => MemberState::Failed,
+        let state = match &self.protocol {
             _ if self.member.is_revoking() => MemberState::Revoking,
             Protocol::Classic(classic) => classic.state(),
             Protocol::Kip848(kip848) => kip848.state(),
+        };
+        let is_parting = self.member.parting && state == MemberState::Leaving;
+        if self.member.failed && !is_parting {
+            MemberState::Failed
+        } else {
+            state
         }
     }
 
