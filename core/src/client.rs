@@ -4,6 +4,7 @@ use std::any::Any;
 
 use crate::consumer::{Decode, Ticket};
 use crate::record::Decoded;
+use crate::sasl::{Errand, Fetched};
 use crate::{ConnId, Error, Input, Output, Result, Time};
 
 /// Names a call whose result comes later.
@@ -36,6 +37,11 @@ pub(crate) trait Client: Send + 'static {
 
     /// The driver is gone.
     fn abandon(&mut self);
+
+    /// Slow work for a login. Ask after [`Output::Sleep`].
+    fn take_errand(&mut self) -> Option<Errand>;
+
+    fn finish_errand(&mut self, fetched: Fetched);
 
     fn has_job(&mut self) -> bool;
 

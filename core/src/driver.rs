@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::{Callback, Link, Time};
+use crate::{AuthFault, Callback, Link, Time, TlsFault};
 
 /// Names one socket. Ids are never reused, so late input for a closed socket is ignored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -85,7 +85,7 @@ impl fmt::Debug for Address {
 }
 
 /// Something that happened outside the engine.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 #[non_exhaustive]
 pub enum Input {
     /// The socket that [`Output::Connect`] asked for is open.
@@ -105,8 +105,19 @@ impl Input {
     }
 }
 
+/// Shows only the length of a frame, which may be part of a login.
+impl fmt::Debug for Input {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Connected(conn) => write!(f, "Connected({conn:?})"),
+            Self::Frame(conn, frame) => write!(f, "Frame({conn:?}, {} bytes)", frame.len()),
+            Self::Closed(conn, reason) => write!(f, "Closed({conn:?}, {reason:?})"),
+            Self::WallClock(millis) => write!(f, "WallClock({millis})"),
+        }
+    }
+}
+
 /// Something that the driver must do.
-#[derive(Debug)]
 pub enum Output {
     /// Resolve the name afresh, try each of its addresses, and report the outcome.
     ///
@@ -139,6 +150,20 @@ pub enum Output {
     Done,
 }
 
+/// Shows only the length of a frame, which may hold a password.
+impl fmt::Debug for Output {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Connect { conn, address, .. } => write!(f, "Connect({conn:?}, {address})"),
+            Self::Send { conn, frame } => write!(f, "Send({conn:?}, {} bytes)", frame.len()),
+            Self::Close(conn) => write!(f, "Close({conn:?})"),
+            Self::Call(_) => f.write_str("Call"),
+            Self::Sleep { until } => write!(f, "Sleep({until:?})"),
+            Self::Done => f.write_str("Done"),
+        }
+    }
+}
+
 /// Why a connection ended.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -155,6 +180,12 @@ pub enum CloseReason {
     /// The peer does not speak Kafka's protocol, or broke one of its limits.
     #[error("{0}")]
     Protocol(String),
+    /// TLS could not be set up.
+    #[error(transparent)]
+    Tls(TlsFault),
+    /// The login failed.
+    #[error(transparent)]
+    Authentication(#[from] AuthFault),
 }
 
 impl From<std::io::Error> for CloseReason {

@@ -48,7 +48,7 @@ mod backoff;
 mod client;
 mod cluster;
 pub mod commit;
-mod config;
+pub mod config;
 mod consumer;
 mod driver;
 mod error;
@@ -60,7 +60,9 @@ mod link;
 mod memory;
 mod offset;
 pub mod record;
+mod sasl;
 mod time;
+mod tls;
 mod topic;
 pub mod wire;
 
@@ -77,7 +79,7 @@ pub use self::topic::TopicId;
 pub mod api {
     pub use crate::cluster::Traffic;
     pub use crate::commit::Checkpoint;
-    pub use crate::config::ConsumerConfig;
+    pub use crate::config::{self, ConsumerConfig};
     pub use crate::consumer::{
         CaughtUp, CloseOptions, Committed, Counters, Gap, GapCause, GroupStatus, PartitionStatus,
         Seek, Status, Waiting,
@@ -91,7 +93,9 @@ pub mod api {
     };
     pub use crate::offset::{LeaderEpoch, Offset, Position};
     pub use crate::record::{Corruption, CorruptionCause, Header, Headers, Record, TimestampType};
+    pub use crate::sasl::{AuthFault, Token, TokenError};
     pub use crate::time::Time;
+    pub use crate::tls::TlsFault;
     pub use crate::topic::{Topic, TopicPartition};
     pub use crate::wire::{Api, BrokerId};
 }

@@ -1,4 +1,4 @@
-//! Turns a socket's bytes into frames and back.
+//! Turns a socket's bytes into frames and back, through TLS where that is configured.
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -6,15 +6,22 @@ use std::ops::{Deref, DerefMut};
 
 use bytes::{Buf, Bytes};
 
-use crate::{Buffer, CloseReason, Pool};
+use crate::tls::Session;
+use crate::{Buffer, CloseReason, Pool, TlsFault};
 
 /// Holds most responses whole, and only the start of a large one.
 const SCRATCH: usize = 8 << 10;
 
+/// Every byte of TLS passes through the scratch buffer, so it holds several records.
+const TLS_SCRATCH: usize = 64 << 10;
+
 /// The first frame answers ApiVersions. One larger than this is some other protocol's greeting.
 const FIRST_FRAME_LIMIT: usize = 1 << 20;
 
-/// The framing of one socket. It shares no state with the engine, so it needs none of its locks.
+/// The framing and the TLS of one socket. It needs none of the engine's locks.
+///
+/// Write what [`Self::take_write_buf`] gives after each [`Self::send`], and also after each
+/// [`Self::finish_read`], because TLS answers some of what it reads.
 ///
 /// Buffers are passed by value, which suits completion-based IO as well as blocking reads:
 ///
@@ -37,6 +44,7 @@ pub struct Link {
     reading: Reading,
     frames: VecDeque<Bytes>,
     unwritten: VecDeque<Bytes>,
+    tls: Option<Box<Session>>,
 }
 
 enum Reading {
@@ -66,17 +74,24 @@ impl Link {
             reading: Reading::START,
             frames: VecDeque::new(),
             unwritten: VecDeque::new(),
+            tls: None,
         }
     }
 
-    /// Lends the memory to read into, which is never empty. In a large frame it is the frame's own.
+    pub(crate) fn with_tls(mut self, session: Option<Session>) -> Self {
+        self.tls = session.map(Box::new);
+        self
+    }
+
+    /// Lends the memory to read into, which is never empty. In a large frame without TLS it is
+    /// the frame's own.
     pub fn take_read_buf(&mut self) -> ReadBuf {
         match std::mem::replace(&mut self.reading, Reading::Lent) {
-            Reading::Body(body) => ReadBuf(Target::Body(body)),
+            Reading::Body(body) if self.tls.is_none() => ReadBuf(Target::Body(body)),
             other => {
                 self.reading = other;
                 let mut scratch = std::mem::take(&mut self.scratch);
-                scratch.resize(SCRATCH, 0);
+                scratch.resize(self.tls.as_ref().map_or(SCRATCH, |_| TLS_SCRATCH), 0);
                 ReadBuf(Target::Scratch(scratch))
             }
         }
@@ -86,7 +101,8 @@ impl Link {
     ///
     /// # Errors
     ///
-    /// When the peer does not speak Kafka or a frame is over the limit. Close the socket, and give
+    /// When TLS fails, the peer does not speak Kafka or a frame is over the limit.
+    /// Close the socket, and give
     /// the reason to the engine.
     pub fn finish_read(&mut self, buf: ReadBuf, count: usize) -> Result<(), CloseReason> {
         let count = count.min(buf.len());
@@ -97,7 +113,7 @@ impl Link {
                 Ok(())
             }
             Target::Scratch(scratch) => {
-                let outcome = self.feed(&scratch[..count]);
+                let outcome = self.receive(&scratch[..count]);
                 self.scratch = scratch;
                 outcome
             }
@@ -111,12 +127,16 @@ impl Link {
 
     /// Queues a frame from [`Output::Send`](crate::Output).
     pub fn send(&mut self, frame: Bytes) {
-        self.unwritten.push_back(frame);
+        match &mut self.tls {
+            Some(session) => session.encrypt(&frame),
+            None => self.unwritten.push_back(frame),
+        }
     }
 
     /// Lends the next bytes to write. Finish one write before taking another.
     pub fn take_write_buf(&mut self) -> Option<Bytes> {
-        self.unwritten.pop_front()
+        let unwritten = self.unwritten.pop_front();
+        unwritten.or_else(|| self.tls.as_mut()?.take_output())
     }
 
     /// Takes back `buf`, whose first `count` bytes were written.
@@ -124,6 +144,19 @@ impl Link {
         if count < buf.len() {
             buf.advance(count);
             self.unwritten.push_front(buf);
+        }
+    }
+
+    fn receive(&mut self, input: &[u8]) -> Result<(), CloseReason> {
+        let Some(mut session) = self.tls.take() else {
+            return self.feed(input);
+        };
+        let outcome = session.decrypt(input, |plaintext| self.feed(plaintext));
+        self.tls = Some(session);
+        match outcome {
+            // A broker's last frame may say why it is closing. The socket's own end follows.
+            Err(CloseReason::Eof) if !self.frames.is_empty() => Ok(()),
+            outcome => outcome,
         }
     }
 
@@ -164,13 +197,13 @@ impl Link {
     fn check_length(&self, bytes: [u8; 4]) -> Result<usize, CloseReason> {
         let length = u32::from_be_bytes(bytes) as usize;
         if !self.greeted && length > FIRST_FRAME_LIMIT {
-            return Err(CloseReason::Protocol(match bytes {
-                [0x15 | 0x16, 3, ..] => "the port expects TLS".into(),
-                _ => format!(
+            return Err(match bytes {
+                [0x15 | 0x16, 3, ..] => CloseReason::Tls(TlsFault::Expected),
+                _ => CloseReason::Protocol(format!(
                     "not a Kafka broker: its answer begins \"{}\"",
                     bytes.escape_ascii()
-                ),
-            }));
+                )),
+            });
         }
         if length > self.max_frame {
             return Err(CloseReason::Protocol(format!(

@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpStream, ToSocketAddrs};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
 use klamm_core::{Address, CloseReason, Link};
@@ -24,6 +24,8 @@ struct State {
     /// Frames sent less frames received. At zero, the peer has read all that we wrote.
     unanswered: usize,
     has_writer: bool,
+    /// Some thread is writing without the lock.
+    is_writing: bool,
 }
 
 /// What is left to do after [`Socket::send`].
@@ -42,6 +44,7 @@ impl Socket {
                 closed: false,
                 unanswered: 0,
                 has_writer: false,
+                is_writing: false,
             }),
             writable: Condvar::new(),
         }
@@ -82,6 +85,15 @@ impl Socket {
             };
             state = lock(&self.state);
             state.link.finish_read(buf, count)?;
+            // TLS answers some of what it reads. A reader that took on a writer's large frame
+            // could block against a broker that waits to be read.
+            state = self.write_while(state, stream, |state| !state.has_writer)?;
+            if !state.is_writing
+                && let Some(buf) = state.link.take_write_buf()
+            {
+                state.link.finish_write(buf, 0);
+                self.writable.notify_one();
+            }
         }
     }
 
@@ -89,7 +101,7 @@ impl Socket {
     /// which saves most requests a thread switch and most connections a thread.
     pub(crate) fn send(&self, frame: Bytes) -> io::Result<Sent> {
         let mut state = lock(&self.state);
-        let at_once = state.unanswered == 0 && frame.len() <= NEVER_BLOCKS;
+        let at_once = state.unanswered == 0 && !state.is_writing && frame.len() <= NEVER_BLOCKS;
         state.unanswered += 1;
         state.link.send(frame);
         if let Some(stream) = state.stream.clone().filter(|_| at_once) {
@@ -111,19 +123,35 @@ impl Socket {
     pub(crate) fn write_until_closed(&self) -> io::Result<()> {
         let mut state = lock(&self.state);
         while let Some(stream) = state.stream.clone() {
-            let Some(buf) = state.link.take_write_buf() else {
+            state = self.write_while(state, &stream, |_| true)?;
+            if !state.closed {
                 state = self
                     .writable
                     .wait(state)
                     .unwrap_or_else(PoisonError::into_inner);
-                continue;
-            };
-            drop(state);
-            (&*stream).write_all(&buf)?;
-            state = lock(&self.state);
-            state.link.finish_write(buf.clone(), buf.len());
+            }
         }
         Ok(())
+    }
+
+    fn write_while<'a>(
+        &'a self,
+        mut state: MutexGuard<'a, State>,
+        mut stream: &TcpStream,
+        is_my_job: fn(&State) -> bool,
+    ) -> io::Result<MutexGuard<'a, State>> {
+        while !state.is_writing
+            && is_my_job(&state)
+            && let Some(buf) = state.link.take_write_buf()
+        {
+            state.is_writing = true;
+            drop(state);
+            stream.write_all(&buf)?;
+            state = lock(&self.state);
+            state.is_writing = false;
+            state.link.finish_write(buf.clone(), buf.len());
+        }
+        Ok(state)
     }
 
     /// Unblocks the socket's threads, which then end.

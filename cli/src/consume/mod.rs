@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
-use klamm_std::{Consumer, ConsumerConfig, TopicPartition, Wait};
+use klamm_std::{Consumer, TopicPartition, Wait};
 
 use self::format::Format;
 use self::printer::{Printer, Progress};
@@ -69,11 +69,11 @@ struct Session {
 
 impl Consume {
     pub(crate) fn run(self) -> Result<()> {
-        let mut pairs = self.connection.pairs()?;
-        pairs.extend(self.group.as_deref().map(|group| ("group.id", group)));
-        let in_group = pairs.iter().any(|&(key, _)| key == "group.id");
+        let group = self.group.iter().map(|group| ("group.id", group));
+        let config = self.connection.config()?.pairs(group).build()?;
+        let in_group = config.group_id().is_some();
         let session = Arc::new(Session {
-            consumer: Mutex::new(Some(Consumer::new(ConsumerConfig::from_pairs(pairs)?)?)),
+            consumer: Mutex::new(Some(Consumer::new(config)?)),
             stopping: AtomicBool::new(false),
         });
 

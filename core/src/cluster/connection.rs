@@ -1,26 +1,37 @@
-//! One connection: its handshake, and matching responses to requests.
+//! One connection: setting it up, renewing its login, and matching responses to requests.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use kafka_protocol::ResponseError;
-use kafka_protocol::messages::{
-    ApiVersionsRequest, ApiVersionsResponse, RequestHeader, ResponseHeader,
-};
+use kafka_protocol::messages::{RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Encodable, StrBytes};
 
+use super::handshake::{Handshake, Step, not_kafka};
 use crate::config::ClientConfig;
+use crate::sasl::Login;
 use crate::time::from_millis;
+use crate::tls::Progress;
 use crate::wire::{self, Api, Reply, Request, Versions};
 use crate::{CloseReason, Time};
 
 /// A broker that asks for longer is not believed. If it meant it, it keeps us waiting anyway.
 const LONGEST_THROTTLE: Duration = Duration::from_secs(300);
 
+/// A broker hangs up on a connection that logs in again more often than this.
+const BETWEEN_LOGINS: Duration = Duration::from_secs(1);
+
 /// `T` tags a request, and comes back with its reply.
 pub(super) struct Connection<T> {
     state: State,
+    versions: Versions,
+    /// Whether the first handshake has ended.
+    established: bool,
+    tls: Option<Progress>,
+    /// When the login must be renewed before the next request (KIP-368).
+    renew_at: Option<Time>,
+    next_login_at: Time,
+    setup_timeout: Duration,
     client_id: Option<StrBytes>,
     request_timeout: Duration,
     next_correlation: i32,
@@ -33,9 +44,15 @@ pub(super) struct Connection<T> {
 }
 
 enum State {
-    Dialling { deadline: Time },
-    Greeting { deadline: Time },
-    Ready(Versions),
+    Dialling {
+        deadline: Time,
+    },
+    /// The first handshake, or a later login.
+    Shaking {
+        deadline: Time,
+        handshake: Handshake,
+    },
+    Ready,
 }
 
 struct InFlight<T> {
@@ -48,11 +65,17 @@ struct InFlight<T> {
 }
 
 impl<T> Connection<T> {
-    pub(super) fn new(now: Time, config: &ClientConfig) -> Self {
+    pub(super) fn new(now: Time, config: &ClientConfig, tls: Option<Progress>) -> Self {
         Self {
             state: State::Dialling {
                 deadline: now + config.setup_timeout,
             },
+            versions: Versions::default(),
+            established: false,
+            tls,
+            renew_at: None,
+            next_login_at: now,
+            setup_timeout: config.setup_timeout,
             client_id: config.client_id.as_deref().map(wire::text),
             request_timeout: config.request_timeout,
             next_correlation: 0,
@@ -64,27 +87,74 @@ impl<T> Connection<T> {
     }
 
     pub(super) fn is_established(&self) -> bool {
-        matches!(self.state, State::Ready(_))
+        self.established
     }
 
     pub(super) fn is_idle(&self) -> bool {
-        self.is_established() && self.in_flight.is_empty()
+        matches!(self.state, State::Ready) && self.in_flight.is_empty()
+    }
+
+    /// Whether the handshake stands still until an errand is back.
+    pub(super) fn awaits_errand(&self) -> bool {
+        matches!(self.state, State::Shaking { .. }) && self.in_flight.is_empty()
     }
 
     /// The broker's versions, when a request may be sent now.
     pub(super) fn ready(&self, now: Time) -> Option<&Versions> {
-        match &self.state {
-            State::Ready(versions) if now >= self.throttled_until => Some(versions),
-            _ => None,
-        }
+        // The broker checks the login when it reads a request, which is after those before it.
+        let read_by = || {
+            self.in_flight
+                .iter()
+                .fold(now, |at, sent| at + sent.timeout)
+        };
+        let is_ready = matches!(self.state, State::Ready)
+            && now >= self.throttled_until
+            && self.renew_at.is_none_or(|at| read_by() < at);
+        is_ready.then_some(&self.versions)
     }
 
-    pub(super) fn handle_connected(&mut self, now: Time) -> Result<(), CloseReason> {
+    /// With `probes`, a connection without a login asks whether the port wants one.
+    pub(super) fn handle_connected(&mut self, now: Time, probes: bool) -> Result<(), CloseReason> {
         let State::Dialling { deadline } = self.state else {
             return Ok(());
         };
-        self.state = State::Greeting { deadline };
-        self.greet(now, *Api::ApiVersions.versions().end())
+        let handshake = Handshake::Greeting { probes };
+        self.state = State::Shaking {
+            deadline,
+            handshake,
+        };
+        self.take_step(now, Handshake::greet()?);
+        Ok(())
+    }
+
+    /// Logs in again if that is due. Call it only when there is a request to send: a broker keeps
+    /// an expired connection open, so an idle one costs nothing.
+    ///
+    /// It waits for what is in flight, so no response is lost or overtaken.
+    pub(super) fn renew(&mut self, now: Time, login: &Login) -> Result<(), CloseReason> {
+        let is_due = self
+            .renew_at
+            .is_some_and(|at| now >= at.max(self.held_until()));
+        if is_due && self.is_idle() {
+            let mut handshake = Handshake::Offering;
+            let step = handshake.log_in(&self.versions, login)?;
+            let deadline = now + self.setup_timeout;
+            self.state = State::Shaking {
+                deadline,
+                handshake,
+            };
+            self.take_step(now, step);
+        }
+        Ok(())
+    }
+
+    /// Goes on with a login that [waited](Self::awaits_errand).
+    pub(super) fn resume(&mut self, now: Time, login: &mut Login) -> Result<(), CloseReason> {
+        if let State::Shaking { handshake, .. } = &mut self.state {
+            let step = handshake.speak(now, &self.versions, login)?;
+            self.take_step(now, step);
+        }
+        Ok(())
     }
 
     pub(super) fn send(&mut self, now: Time, request: &Request, tag: T) {
@@ -99,6 +169,7 @@ impl<T> Connection<T> {
         &mut self,
         now: Time,
         mut frame: Bytes,
+        login: Option<&mut Login>,
     ) -> Result<Option<(T, Reply)>, CloseReason> {
         let correlation = frame.first_chunk().map(|id| i32::from_be_bytes(*id));
         let awaited = |sent: &mut InFlight<T>| {
@@ -112,9 +183,11 @@ impl<T> Connection<T> {
         self.active_at = now;
 
         let Some(tag) = sent.tag else {
-            return self
-                .handle_greeting(now, sent.version, frame)
-                .map(|()| None);
+            if let State::Shaking { handshake, .. } = &mut self.state {
+                let step = handshake.hear(now, (sent.version, frame), &mut self.versions, login)?;
+                self.take_step(now, step);
+            }
+            return Ok(None);
         };
         if sent.api.opens_with_throttle() {
             let millis = (&frame[..]).try_get_i32().unwrap_or(0);
@@ -130,17 +203,38 @@ impl<T> Connection<T> {
 
     /// When the connection has taken too long, and at what.
     pub(super) fn deadline(&self) -> Option<(Time, &'static str)> {
-        match self.state {
-            State::Dialling { deadline } => Some((deadline, "connecting")),
-            State::Greeting { deadline } => Some((
+        match &self.state {
+            State::Dialling { deadline } => Some((*deadline, "connecting")),
+            State::Shaking {
                 deadline,
-                "the port is open, but waiting for a Kafka handshake",
-            )),
-            State::Ready(_) => {
+                handshake,
+            } => Some((*deadline, handshake.awaited(!self.in_flight.is_empty()))),
+            State::Ready => {
                 let oldest = self.in_flight.front()?;
                 let turn = self.active_at.max(self.throttled_until);
                 Some((turn + oldest.timeout, "a request"))
             }
+        }
+    }
+
+    /// Adds what the state of the handshake says about a peer that has hung up without a word.
+    pub(super) fn explain(&self, reason: CloseReason) -> CloseReason {
+        let State::Shaking { handshake, .. } = &self.state else {
+            return reason;
+        };
+        match (handshake, &self.tls, &reason) {
+            (Handshake::Greeting { .. }, Some(tls), CloseReason::Eof | CloseReason::Io(_)) => {
+                tls.explain_hang_up().map_or(reason, CloseReason::Tls)
+            }
+            (Handshake::Greeting { .. }, None, CloseReason::Eof | CloseReason::Io(_)) => CloseReason::Protocol(
+                "it closed the connection during the handshake, so it may expect TLS or not be a \
+                 Kafka broker"
+                    .into(),
+            ),
+            (Handshake::Offering | Handshake::Exchanging(_), _, CloseReason::Eof) => {
+                CloseReason::Io("it closed the connection during the login".into())
+            }
+            _ => reason,
         }
     }
 
@@ -152,38 +246,29 @@ impl<T> Connection<T> {
         self.throttled_until
     }
 
+    /// Until when a login that is due has to wait.
+    pub(super) fn held_until(&self) -> Time {
+        self.next_login_at.max(self.throttled_until)
+    }
+
     /// The tags of the requests that will now never be answered.
     pub(super) fn into_tags(self) -> impl Iterator<Item = T> {
         self.in_flight.into_iter().filter_map(|sent| sent.tag)
     }
 
-    fn greet(&mut self, now: Time, version: i16) -> Result<(), CloseReason> {
-        let offer = Versions::from_iter([(Api::ApiVersions.key(), version..=version)]);
-        let request = offer
-            .request(Api::ApiVersions, |_| {
-                ApiVersionsRequest::default()
-                    .with_client_software_name("klamm".into())
-                    .with_client_software_version(env!("CARGO_PKG_VERSION").into())
-            })
-            .map_err(|error| CloseReason::Protocol(error.to_string()))?;
-        self.enqueue(now, &request, None);
-        Ok(())
-    }
-
-    fn handle_greeting(&mut self, now: Time, version: i16, body: Bytes) -> Result<(), CloseReason> {
-        // A refusal is laid out as v0 whatever we sent, so the code is read on its own.
-        let code = (&body[..]).try_get_i16().unwrap_or(0);
-        match ResponseError::try_from_code(code) {
-            None => {}
-            Some(ResponseError::UnsupportedVersion) if version > 0 => return self.greet(now, 0),
-            Some(error) => return Err(not_kafka(&format!("{error} to ApiVersions"))),
+    fn take_step(&mut self, now: Time, step: Step) {
+        match step {
+            Step::Send(request) => self.enqueue(now, &request, None),
+            Step::Wait => {}
+            Step::Done { session } => {
+                self.state = State::Ready;
+                // The last fifth is for a request to reach the broker in.
+                self.renew_at = session.map(|session| now + session / 5 * 4);
+                if std::mem::replace(&mut self.established, true) {
+                    self.next_login_at = now + BETWEEN_LOGINS;
+                }
+            }
         }
-        let response: ApiVersionsResponse = wire::decode(body, version)
-            .map_err(|_| not_kafka("an ApiVersions response that cannot be read"))?;
-        let ranges = response.api_keys.iter();
-        let ranges = ranges.map(|api| (api.api_key, api.min_version..=api.max_version));
-        self.state = State::Ready(ranges.collect());
-        Ok(())
     }
 
     fn enqueue(&mut self, now: Time, request: &Request, tag: Option<T>) {
@@ -225,8 +310,4 @@ impl<T> Connection<T> {
         frame[..4].copy_from_slice(&length.to_be_bytes());
         frame.freeze()
     }
-}
-
-fn not_kafka(what: &str) -> CloseReason {
-    CloseReason::Protocol(format!("not a working Kafka broker: it sent {what}"))
 }

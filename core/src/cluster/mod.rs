@@ -5,6 +5,7 @@
 
 mod connection;
 mod coordinator;
+mod handshake;
 mod metadata;
 mod network;
 mod reach;
@@ -22,6 +23,7 @@ pub use self::network::Traffic;
 use self::network::{Network, Notice, Route};
 use crate::backoff::Backoff;
 use crate::config::ClientConfig;
+use crate::sasl::{Errand, Fetched};
 use crate::wire::{BrokerId, Reply, Request, Versions};
 use crate::{Address, CloseReason, ConnId, Error, Input, Output, Pool, Result, Time};
 
@@ -67,12 +69,13 @@ impl<T> Cluster<T> {
         group: Option<&str>,
         pool: Pool,
         rng: &mut Rng,
+        seed: [u8; 32],
     ) -> Self {
         let backoff = Backoff::new(config.retry, rng.u64(..));
         Self {
             metadata: Metadata::new(config, rng.u64(..)),
             bootstrap: config.bootstrap.clone(),
-            network: Network::new(config.clone(), pool, rng.fork()),
+            network: Network::new(config.clone(), pool, rng.fork(), seed),
             coordinator: group.map(|group| Coordinator::new(group.to_owned(), backoff)),
             next_candidate: 0,
             next_dial_at: Time::ZERO,
@@ -169,6 +172,15 @@ impl<T> Cluster<T> {
 
     pub(crate) fn handle_timeout(&mut self, now: Time) {
         self.network.handle_timeout(now);
+    }
+
+    pub(crate) fn take_errand(&mut self, now: Time) -> Option<Errand> {
+        self.network.take_errand(now)
+    }
+
+    /// It takes effect at the next [`Self::handle_timeout`].
+    pub(crate) fn finish_errand(&mut self, fetched: Fetched) {
+        self.network.finish_errand(fetched);
     }
 
     pub(crate) fn poll_event(&mut self, now: Time) -> Option<ClusterEvent<T>> {
@@ -349,7 +361,8 @@ impl<T> Cluster<T> {
                 format_args!("a response from {at}"),
                 detail,
             )),
-            _ => reach::never_reached(&self.network, &self.metadata, &self.bootstrap),
+            _ => reach::shut_out(at, reason)
+                .or_else(|| reach::never_reached(&self.network, &self.metadata, &self.bootstrap)),
         };
         self.events.extend(error.map(ClusterEvent::Error));
     }

@@ -9,8 +9,9 @@ use tracing::{debug, info, warn};
 use super::connection::Connection;
 use crate::backoff::Backoff;
 use crate::config::ClientConfig;
+use crate::sasl::{Errand, Fetched, Login};
 use crate::wire::{Reply, Request, Versions};
-use crate::{Address, CloseReason, ConnId, Input, Link, Output, Pool, Time};
+use crate::{Address, AuthFault, CloseReason, ConnId, Input, Link, Output, Pool, Time};
 
 /// A broker serves one request at a time per connection, so what may wait long gets its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,6 +63,9 @@ pub struct Traffic {
 pub(super) struct Peer {
     backoff: Backoff,
     pub(super) ever_reached: bool,
+    ever_served: bool,
+    /// It has shaken hands and hung up on every request, as a SASL port does without a login.
+    may_want_login: bool,
     pub(super) outage: Option<Outage>,
 }
 
@@ -74,6 +78,9 @@ pub(super) struct Network<T> {
     config: ClientConfig,
     pool: Pool,
     rng: Rng,
+    login: Option<Login>,
+    /// The results of errands, until the driver next tells the time.
+    fetched: Vec<Fetched>,
     peers: BTreeMap<Address, Peer>,
     routes: BTreeMap<Route, ConnId>,
     connections: BTreeMap<ConnId, (Route, Connection<T>)>,
@@ -83,8 +90,11 @@ pub(super) struct Network<T> {
 }
 
 impl<T> Network<T> {
-    pub(super) fn new(config: ClientConfig, pool: Pool, rng: Rng) -> Self {
+    pub(super) fn new(config: ClientConfig, pool: Pool, mut rng: Rng, seed: [u8; 32]) -> Self {
+        let credentials = config.security.sasl.clone();
         Self {
+            login: credentials.map(|credentials| Login::new(credentials, seed, rng.u64(..))),
+            fetched: Vec::new(),
             config,
             pool,
             rng,
@@ -97,10 +107,16 @@ impl<T> Network<T> {
         }
     }
 
-    /// The broker's versions when `route` can take a request now. Otherwise it is dialled.
+    /// The broker's versions when `route` can take a request now. Otherwise it is dialled, or
+    /// logs in again.
     pub(super) fn ready(&mut self, now: Time, route: &Route) -> Option<&Versions> {
         if self.can_dial(now, route) {
             self.dial(now, route);
+        }
+        if let Some(login) = &self.login {
+            let id = *self.routes.get(route)?;
+            let renewal = self.connections.get_mut(&id)?.1.renew(now, login);
+            self.conclude(now, id, renewal);
         }
         self.connection(route)?.ready(now)
     }
@@ -145,24 +161,26 @@ impl<T> Network<T> {
 
     pub(super) fn handle(&mut self, now: Time, input: Input) {
         let (id, outcome) = match input {
-            Input::Connected(id) => {
-                let connection = self.connections.get_mut(&id);
-                (
-                    id,
-                    connection.map_or(Ok(()), |(_, c)| c.handle_connected(now)),
-                )
-            }
+            Input::Connected(id) => (id, self.handle_connected(now, id)),
             Input::Frame(id, frame) => (id, self.handle_frame(now, id, frame)),
             Input::Closed(id, reason) => (id, Err(reason)),
             Input::WallClock(_) => return,
         };
-        match outcome {
-            Ok(()) => self.flush(id),
-            Err(reason) => self.fail(now, id, reason),
-        }
+        self.conclude(now, id, outcome);
+    }
+
+    pub(super) fn take_errand(&mut self, now: Time) -> Option<Errand> {
+        self.login.as_mut()?.take_errand(now)
+    }
+
+    pub(super) fn finish_errand(&mut self, fetched: Fetched) {
+        self.fetched.push(fetched);
     }
 
     pub(super) fn handle_timeout(&mut self, now: Time) {
+        while let Some(fetched) = self.fetched.pop() {
+            self.resume_logins(now, fetched);
+        }
         let mut ended = Vec::new();
         for (&id, (_, connection)) in &self.connections {
             if let Some((_, step)) = connection.deadline().filter(|&(at, _)| now >= at) {
@@ -185,10 +203,12 @@ impl<T> Network<T> {
                 connection.deadline().map(|(at, _)| at),
                 self.retire_at(connection),
                 Some(connection.throttled_until()),
+                Some(connection.held_until()),
             ]
         });
         let peers = self.peers.values().map(|peer| Some(peer.backoff.until()));
-        now.next_of(connections.chain(peers))
+        let login = self.login.iter().map(Login::next_deadline);
+        now.next_of(connections.chain(peers).chain(login))
     }
 
     pub(super) fn poll_output(&mut self) -> Option<Output> {
@@ -230,13 +250,54 @@ impl<T> Network<T> {
         let id = ConnId(self.traffic.connections);
         self.traffic.connections += 1;
         self.routes.insert(route.clone(), id);
-        let connection = Connection::new(now, &self.config);
+        let tls = self.config.security.tls.as_ref();
+        let (session, progress, fault) = match tls.map(|tls| tls.open(route.address.host())) {
+            None => (None, None, None),
+            Some(Ok((session, progress))) => (Some(session), Some(progress), None),
+            Some(Err(fault)) => (None, None, Some(fault)),
+        };
+        let connection = Connection::new(now, &self.config, progress);
         self.connections.insert(id, (route.clone(), connection));
-        self.outputs.push_back(Output::Connect {
-            conn: id,
-            address: route.address.clone(),
-            link: Link::new(self.pool.clone(), self.config.max_frame),
-        });
+        match fault {
+            Some(fault) => self.fail(now, id, CloseReason::Tls(fault)),
+            None => self.outputs.push_back(Output::Connect {
+                conn: id,
+                address: route.address.clone(),
+                link: Link::new(self.pool.clone(), self.config.max_frame).with_tls(session),
+            }),
+        }
+    }
+
+    fn handle_connected(&mut self, now: Time, id: ConnId) -> Result<(), CloseReason> {
+        let Some((route, connection)) = self.connections.get_mut(&id) else {
+            return Ok(());
+        };
+        let peer = self.peers.get(&route.address);
+        connection.handle_connected(now, peer.is_some_and(|peer| peer.may_want_login))
+    }
+
+    fn resume_logins(&mut self, now: Time, fetched: Fetched) {
+        let Some(login) = &mut self.login else {
+            return;
+        };
+        let errand = login.finish_errand(now, fetched).map_err(CloseReason::from);
+        let waiting = self
+            .connections
+            .iter_mut()
+            .filter(|(_, (_, c))| c.awaits_errand());
+        let outcomes: Vec<_> = waiting
+            .map(|(&id, (_, c))| (id, errand.clone().and_then(|()| c.resume(now, login))))
+            .collect();
+        for (id, outcome) in outcomes {
+            self.conclude(now, id, outcome);
+        }
+    }
+
+    fn conclude(&mut self, now: Time, id: ConnId, outcome: Result<(), CloseReason>) {
+        match outcome {
+            Ok(()) => self.flush(id),
+            Err(reason) => self.fail(now, id, reason),
+        }
     }
 
     fn handle_frame(&mut self, now: Time, id: ConnId, frame: Bytes) -> Result<(), CloseReason> {
@@ -245,7 +306,7 @@ impl<T> Network<T> {
         };
         self.traffic.responses += 1;
         self.traffic.bytes_received += frame.len() as u64;
-        let answered = connection.handle_frame(now, frame)?;
+        let answered = connection.handle_frame(now, frame, self.login.as_mut())?;
         if !connection.is_established() {
             return Ok(());
         }
@@ -259,6 +320,7 @@ impl<T> Network<T> {
         // Only real work ends the backoff: a broker may shake hands and then drop every request.
         if let Some((tag, reply)) = answered {
             peer.backoff.reset();
+            (peer.ever_served, peer.may_want_login) = (true, false);
             self.notices.push_back(Notice::Reply(tag, reply));
         }
         Ok(())
@@ -282,13 +344,17 @@ impl<T> Network<T> {
         let (address, established) = (route.address.clone(), connection.is_established());
         // Brokers close idle sockets as a matter of course.
         if !connection.is_idle() {
-            let reason = match reason {
-                CloseReason::Eof if !established => CloseReason::Protocol(
-                    "it closed the connection during the handshake, so it may expect TLS or not \
-                     be a Kafka broker"
-                        .into(),
-                ),
-                other => other,
+            // A broker that has worked is more likely to be restarting than to be set up otherwise.
+            let has_worked = self.peer(&address).is_some_and(|peer| peer.ever_reached);
+            let reason = if has_worked {
+                reason
+            } else {
+                connection.explain(reason)
+            };
+            let peer = self.peer_mut(&address);
+            peer.may_want_login = match &reason {
+                CloseReason::Eof | CloseReason::Io(_) => established && !peer.ever_served,
+                other => matches!(other, CloseReason::Authentication(AuthFault::Required(_))),
             };
             self.blame(now, &address, reason.clone());
             self.notices.push_back(Notice::Failed {
@@ -338,6 +404,8 @@ impl<T> Network<T> {
         self.peers.entry(address.clone()).or_insert_with(|| Peer {
             backoff: Backoff::new(self.config.reconnect, self.rng.u64(..)),
             ever_reached: false,
+            ever_served: false,
+            may_want_login: false,
             outage: None,
         })
     }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::{Key, Settings, invalid, value};
+use super::security::Security;
+use super::{Builder, invalid, value};
 use crate::backoff::BackoffConfig;
 use crate::{Address, Result};
 
@@ -20,6 +21,7 @@ pub(crate) struct ClientConfig {
     pub(crate) max_frame: usize,
     pub(crate) reconnect: BackoffConfig,
     pub(crate) retry: BackoffConfig,
+    pub(crate) security: Security,
 }
 
 impl ClientConfig {
@@ -34,84 +36,87 @@ impl ClientConfig {
     }
 }
 
-impl Settings for ClientConfig {
-    const KEYS: &[Key<Self>] = &[
-        Key {
-            names: &["bootstrap.servers", "metadata.broker.list"],
-            default: "",
-            set: |c, v| addresses(v).map(|v| c.bootstrap = v),
-        },
-        Key {
-            names: &["client.id"],
-            default: "klamm",
-            set: |c, v| value::name(v).map(|v| c.client_id = v),
-        },
-        Key {
-            names: &["request.timeout.ms", "socket.timeout.ms"],
-            default: "30000",
-            set: |c, v| value::millis(v, 1).map(|v| c.request_timeout = v),
-        },
-        Key {
-            names: &["default.api.timeout.ms"],
-            default: "60000",
-            set: |c, v| value::millis(v, 1).map(|v| c.api_timeout = v),
-        },
-        Key {
-            names: &["socket.connection.setup.timeout.ms"],
-            default: "10000",
-            set: |c, v| value::millis(v, 1).map(|v| c.setup_timeout = v),
-        },
-        Key {
-            names: &["connections.max.idle.ms"],
-            default: "540000",
-            set: |c, v| idle_limit(v).map(|v| c.max_idle = v),
-        },
-        Key {
-            names: &["metadata.max.age.ms", "topic.metadata.refresh.interval.ms"],
-            default: "300000",
-            set: |c, v| value::millis(v, 1).map(|v| c.metadata_max_age = v),
-        },
-        Key {
-            names: &["allow.auto.create.topics"],
-            default: "false",
-            set: |c, v| value::flag(v).map(|v| c.auto_create_topics = v),
-        },
-        Key {
-            names: &["receive.message.max.bytes"],
-            default: "134217728",
-            set: |c, v| value::at_least(v, 1024).map(|v| c.max_frame = v),
-        },
-        Key {
-            names: &["reconnect.backoff.ms"],
-            default: "50",
-            set: |c, v| value::millis(v, 0).map(|v| c.reconnect.first = v),
-        },
-        Key {
-            names: &["reconnect.backoff.max.ms"],
-            default: "1000",
-            set: |c, v| value::millis(v, 0).map(|v| c.reconnect.longest = v),
-        },
-        Key {
-            names: &["retry.backoff.ms"],
-            default: "100",
-            set: |c, v| value::millis(v, 0).map(|v| c.retry.first = v),
-        },
-        Key {
-            names: &["retry.backoff.max.ms"],
-            default: "1000",
-            set: |c, v| value::millis(v, 0).map(|v| c.retry.longest = v),
-        },
-    ];
+keys! {
+    impl<T> Builder<T> => ClientConfig;
+
+    /// Required: `host:port,...`. List several, or the client cannot start while that one is down.
+    bootstrap_servers(&str): "bootstrap.servers" | "metadata.broker.list" = "",
+        |c, v| addresses(v).map(|v| c.bootstrap = v);
+
+    /// Names the client in the brokers' logs and quotas. Clients that share one share its quota.
+    client_id(&str): "client.id" = "klamm",
+        |c, v| value::name(v).map(|v| c.client_id = v);
+
+    /// Ends a connection whose broker has gone silent, so that its requests can go elsewhere. Time
+    /// for which a broker may hold a request on purpose is added.
+    request_timeout(Duration): "request.timeout.ms" | "socket.timeout.ms" = "30000",
+        |c, v| value::millis(v, 1).map(|v| c.request_timeout = v);
+
+    /// Keeps a commit or a lookup from being retried for ever.
+    default_api_timeout(Duration): "default.api.timeout.ms" = "60000",
+        |c, v| value::millis(v, 1).map(|v| c.api_timeout = v);
+
+    /// Gives up on an address that swallows packets. It covers connecting, TLS and the login.
+    connection_setup_timeout(Duration): "socket.connection.setup.timeout.ms" = "10000",
+        |c, v| value::millis(v, 1).map(|v| c.setup_timeout = v);
+
+    /// Closes an idle connection before a load balancer drops it in silence. Event Hubs needs less
+    /// than 240000. With -1 or 0, never.
+    connections_max_idle(Duration): "connections.max.idle.ms" = "540000",
+        |c, v| period_or_never(v, &["-1", "0"]).map(|v| c.max_idle = v);
+
+    /// Bounds how long a new partition, or a new topic that matches a pattern, goes unread. With -1,
+    /// metadata is refreshed only after errors.
+    metadata_max_age(Duration):
+        "metadata.max.age.ms" | "topic.metadata.refresh.interval.ms" = "300000",
+        |c, v| period_or_never(v, &["-1"]).map(|v| c.metadata_max_age = v);
+
+    /// While it is off, a misspelled topic is an error instead of a new, empty topic.
+    allow_auto_create_topics(bool): "allow.auto.create.topics" = "false",
+        |c, v| value::flag(v).map(|v| c.auto_create_topics = v);
+
+    /// Keeps one response, or one batch once decompressed, from exhausting memory. Anything larger is
+    /// an error, so it must exceed the largest batch in your topics.
+    receive_message_max_bytes(usize): "receive.message.max.bytes" = "134217728",
+        |c, v| value::at_least(v, 1024).map(|v| c.max_frame = v);
+
+    /// Keeps a broker that is down from being dialled in a loop. It doubles with each failure.
+    reconnect_backoff(Duration): "reconnect.backoff.ms" = "50",
+        |c, v| value::millis(v, 0).map(|v| c.reconnect.first = v);
+
+    /// Bounds that wait, and so how long a broker that is back goes unnoticed.
+    reconnect_backoff_max(Duration): "reconnect.backoff.max.ms" = "1000",
+        |c, v| value::millis(v, 0).map(|v| c.reconnect.longest = v);
+
+    /// Keeps a refused request from being repeated in a loop. It doubles with each failure.
+    retry_backoff(Duration): "retry.backoff.ms" = "100",
+        |c, v| value::millis(v, 0).map(|v| c.retry.first = v);
+
+    /// Bounds that wait, and so the delay after a leader election.
+    retry_backoff_max(Duration): "retry.backoff.max.ms" = "1000",
+        |c, v| value::millis(v, 0).map(|v| c.retry.longest = v);
 }
 
 fn addresses(list: &str) -> Result<Vec<Address>, String> {
-    value::list(list).map(value::address).collect()
+    let mut addresses = Vec::new();
+    for item in value::list(list) {
+        // librdkafka also takes spaces between addresses, but "host 9092" is a slip.
+        if item.split_whitespace().all(|part| part.contains(':')) && !item.contains(['=', '@']) {
+            for part in item.split_whitespace() {
+                addresses.push(value::address(part)?);
+            }
+        } else {
+            addresses.push(value::address(item)?);
+        }
+    }
+    Ok(addresses)
 }
 
-/// Java writes "never" as -1, and librdkafka as 0.
-fn idle_limit(millis: &str) -> Result<Duration, String> {
-    match millis {
-        "-1" | "0" => Ok(Duration::MAX),
+/// Java reads these keys as 64-bit numbers, so people also write "never" as a huge one.
+fn period_or_never(millis: &str, never: &[&str]) -> Result<Duration, String> {
+    match millis.parse::<i64>() {
+        _ if never.contains(&millis) => Ok(Duration::MAX),
+        Ok(huge) if huge > i32::MAX.into() => Ok(Duration::MAX),
         _ => value::millis(millis, 1),
     }
 }

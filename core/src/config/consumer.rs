@@ -3,7 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{ClientConfig, Key, Settings, invalid, value};
+use tracing::warn;
+
+use super::security::SecuritySettings;
+use super::source::Source;
+use super::value::{Choice, ToText};
+use super::{Builder, ClientConfig, invalid, value};
 use crate::Result;
 use crate::group::assignor::{Assignor, CooperativeSticky, Range, RoundRobin, Sticky};
 
@@ -23,36 +28,45 @@ pub struct ConsumerConfig {
     pub(crate) group: GroupSettings,
     pub(crate) fetch: FetchSettings,
     pub(crate) delivery: DeliverySettings,
+    warnings: Vec<String>,
 }
 
 impl ConsumerConfig {
-    /// Reads keys and values as the Java client spells them. A later pair overrides an earlier one.
+    /// Starts from the defaults, to add typed settings, pairs and files.
+    pub fn builder() -> Builder<Self> {
+        Builder::new()
+    }
+
+    /// Reads keys and values as the Java client or librdkafka spells them. A later pair overrides
+    /// an earlier one.
     ///
     /// # Errors
     ///
-    /// [`Error::Config`](crate::Error::Config) names a key that is unknown, missing or wrong.
+    /// As [`Builder::build`].
     pub fn from_pairs<K: AsRef<str>, V: AsRef<str>>(
         pairs: impl IntoIterator<Item = (K, V)>,
     ) -> Result<Self> {
-        let mut config = Self {
-            client: ClientConfig::with_defaults()?,
-            group: GroupSettings::with_defaults()?,
-            fetch: FetchSettings::with_defaults()?,
-            delivery: DeliverySettings::with_defaults()?,
-        };
-        for (key, value) in pairs {
-            let (key, value) = (key.as_ref().trim(), value.as_ref());
-            let known = config.client.apply(key, value)?
-                || config.group.apply(key, value)?
-                || config.fetch.apply(key, value)?
-                || config.delivery.apply(key, value)?;
-            if !known {
-                return Err(invalid(key, "is not a key that this consumer knows"));
-            }
-        }
-        config.client.check()?;
-        config.group.check()?;
-        Ok(config)
+        Self::builder().pairs(pairs).build()
+    }
+
+    /// Reads a `.properties` file of the Java client or of kcat.
+    ///
+    /// # Errors
+    ///
+    /// As [`Builder::file`] and [`Builder::build`].
+    #[cfg(feature = "files")]
+    pub fn from_file(path: impl AsRef<std::path::Path>) -> Result<Self> {
+        Self::builder().file(path)?.build()
+    }
+
+    /// The `group.id`, if there is one.
+    pub fn group_id(&self) -> Option<&str> {
+        self.group.id.as_deref()
+    }
+
+    /// The keys that were ignored, and the checks that were turned off. Each has been logged.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
     }
 
     /// Offers `assignor` to the group, in place of `partition.assignment.strategy`.
@@ -62,6 +76,36 @@ impl ConsumerConfig {
     pub fn with_assignor(mut self, assignor: impl Assignor) -> Self {
         self.group.assignors = vec![Arc::new(assignor)];
         self
+    }
+}
+
+impl Builder<ConsumerConfig> {
+    /// Checks the settings, and reads the certificates that they name.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Config`](crate::Error::Config) names a key that is missing, wrong, misspelled or
+    /// beyond what Klamm can honour. Any other key only gives a [warning](ConsumerConfig::warnings).
+    pub fn build(self) -> Result<ConsumerConfig> {
+        let mut source = Source::new(&self.entries);
+        let mut client: ClientConfig = source.read()?;
+        let group: GroupSettings = source.read()?;
+        let (fetch, delivery) = (source.read()?, source.read()?);
+        let security = SecuritySettings::read(&mut source)?;
+        source.screen_the_rest()?;
+
+        client.security = (client.check().and_then(|()| group.check()))
+            .and_then(|()| security.resolve(self.supplied, &mut source))
+            .map_err(|error| source.locate(error))?;
+        let warnings = source.into_warnings();
+        warnings.iter().for_each(|warning| warn!("{warning}"));
+        Ok(ConsumerConfig {
+            client,
+            group,
+            fetch,
+            delivery,
+            warnings,
+        })
     }
 }
 
@@ -80,11 +124,18 @@ pub(crate) struct GroupSettings {
     pub(crate) auto_commit_interval: Duration,
 }
 
+/// How a group shares out its partitions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum GroupProtocol {
+pub enum GroupProtocol {
+    /// One member assigns for all. Every broker has it.
     #[default]
     Classic,
+    /// The broker assigns (KIP-848). It needs Kafka 4.
     Consumer,
+}
+
+impl Choice for GroupProtocol {
+    const NAMES: &[(&str, Self)] = &[("classic", Self::Classic), ("consumer", Self::Consumer)];
 }
 
 impl GroupSettings {
@@ -113,64 +164,62 @@ impl GroupSettings {
     }
 }
 
-impl Settings for GroupSettings {
-    const KEYS: &[Key<Self>] = &[
-        Key {
-            names: &["group.id"],
-            default: "",
-            set: |c, v| value::name(v).map(|v| c.id = v),
-        },
-        Key {
-            names: &["group.instance.id"],
-            default: "",
-            set: |c, v| value::name(v).map(|v| c.instance_id = v),
-        },
-        Key {
-            names: &["group.protocol"],
-            default: "classic",
-            set: |c, v| protocol(v).map(|v| c.protocol = v),
-        },
-        Key {
-            names: &["partition.assignment.strategy"],
-            default: "range,cooperative-sticky",
-            set: |c, v| assignors(v).map(|v| c.assignors = v),
-        },
-        Key {
-            names: &["group.remote.assignor"],
-            default: "",
-            set: |c, v| value::name(v).map(|v| c.remote_assignor = v),
-        },
-        Key {
-            names: &["session.timeout.ms"],
-            default: "45000",
-            set: |c, v| value::millis(v, 10).map(|v| c.session_timeout = v),
-        },
-        Key {
-            names: &["heartbeat.interval.ms"],
-            default: "",
-            set: |c, v| optional(v, |v| value::millis(v, 1)).map(|v| c.heartbeat_interval = v),
-        },
-        Key {
-            names: &["max.poll.interval.ms"],
-            default: "300000",
-            set: |c, v| value::millis(v, 10).map(|v| c.max_poll_interval = v),
-        },
-        Key {
-            names: &["handover.grace.ms"],
-            default: "5000",
-            set: |c, v| value::millis(v, 0).map(|v| c.handover_grace = v),
-        },
-        Key {
-            names: &["enable.auto.commit"],
-            default: "true",
-            set: |c, v| value::flag(v).map(|v| c.auto_commit = v),
-        },
-        Key {
-            names: &["auto.commit.interval.ms"],
-            default: "5000",
-            set: |c, v| value::millis(v, 0).map(|v| c.auto_commit_interval = v),
-        },
-    ];
+keys! {
+    impl Builder<ConsumerConfig> => GroupSettings;
+
+    /// The group to join and to commit for. Without one, a restart forgets every position.
+    group_id(&str): "group.id" = "",
+        |c, v| value::name(v).map(|v| c.id = v);
+
+    /// Makes the member static, so that a restart within the session timeout causes no rebalance.
+    /// Its partitions wait meanwhile. No two members may share one.
+    group_instance_id(&str): "group.instance.id" = "",
+        |c, v| value::name(v).map(|v| c.instance_id = v);
+
+    /// `classic` or `consumer` (KIP-848, Kafka 4). With `consumer`, one slow member does not hold up
+    /// a rebalance for the others.
+    group_protocol(GroupProtocol): "group.protocol" = "classic",
+        |c, v| value::choice(v).map(|v| c.protocol = v);
+
+    /// Any of `range`, `roundrobin`, `sticky` and `cooperative-sticky`, or Java's classes for them,
+    /// by preference. A classic group refuses a member that shares none with the rest.
+    partition_assignment_strategy(&[&str]):
+        "partition.assignment.strategy" = "range,cooperative-sticky",
+        |c, v| assignors(v).map(|v| c.assignors = v);
+
+    /// The broker's assignor under the consumer protocol. `range` keeps topics that are joined by
+    /// key from being split between members.
+    group_remote_assignor(&str): "group.remote.assignor" = "",
+        |c, v| value::name(v).map(|v| c.remote_assignor = v);
+
+    /// Bounds how long a dead member's partitions go unread. Too short, and a network hiccup evicts
+    /// a live one. Under the consumer protocol the broker decides.
+    session_timeout(Duration): "session.timeout.ms" = "45000",
+        |c, v| value::millis(v, 10).map(|v| c.session_timeout = v);
+
+    /// Bounds how late a classic member learns of a rebalance. Unset, it is 3000 or a third of the
+    /// session timeout, whichever is less.
+    heartbeat_interval(Duration): "heartbeat.interval.ms" = "",
+        |c, v| value::optional(v, |v| value::millis(v, 1)).map(|v| c.heartbeat_interval = v);
+
+    /// Takes the partitions from an application that has hung. It must exceed the longest time
+    /// between two polls, or work is done twice.
+    max_poll_interval(Duration): "max.poll.interval.ms" = "300000",
+        |c, v| value::millis(v, 10).map(|v| c.max_poll_interval = v);
+
+    /// Klamm's own. Keeps records that were handed to workers from holding up a rebalance for longer
+    /// than this. Those still unacknowledged by then are read again by their next owner.
+    handover_grace(Duration): "handover.grace.ms" = "5000",
+        |c, v| value::millis(v, 0).map(|v| c.handover_grace = v);
+
+    /// Commits what has been acknowledged: on a timer, before a handover and on close. With it off,
+    /// whatever you do not commit is read again.
+    enable_auto_commit(bool): "enable.auto.commit" = "true",
+        |c, v| value::flag(v).map(|v| c.auto_commit = v);
+
+    /// Bounds how much finished work is repeated after a crash.
+    auto_commit_interval(Duration): "auto.commit.interval.ms" = "5000",
+        |c, v| value::millis(v, 0).map(|v| c.auto_commit_interval = v);
 }
 
 #[derive(Clone, Debug, Default)]
@@ -185,44 +234,57 @@ pub(crate) struct FetchSettings {
     pub(crate) memory: usize,
 }
 
-impl Settings for FetchSettings {
-    const KEYS: &[Key<Self>] = &[
-        Key {
-            names: &["isolation.level"],
-            default: "read_committed",
-            set: |c, v| isolation(v).map(|v| c.read_committed = v),
-        },
-        Key {
-            names: &["client.rack"],
-            default: "",
-            set: |c, v| value::name(v).map(|v| c.rack = v),
-        },
-        Key {
-            names: &["fetch.min.bytes"],
-            default: "1",
-            set: |c, v| value::at_least(v, 0).map(|v| c.min_bytes = v),
-        },
-        Key {
-            names: &["fetch.max.bytes"],
-            default: "52428800",
-            set: |c, v| value::at_least(v, 0).map(|v| c.max_bytes = v),
-        },
-        Key {
-            names: &["fetch.max.wait.ms", "fetch.wait.max.ms"],
-            default: "500",
-            set: |c, v| value::millis(v, 0).map(|v| c.max_wait = v),
-        },
-        Key {
-            names: &["max.partition.fetch.bytes", "fetch.message.max.bytes"],
-            default: "",
-            set: |c, v| optional(v, |v| value::at_least(v, 0)).map(|v| c.partition_max_bytes = v),
-        },
-        Key {
-            names: &["fetch.buffer.bytes"],
-            default: "67108864",
-            set: |c, v| value::at_least(v, 64 << 10).map(|v| c.memory = v),
-        },
+/// Which transactional records are delivered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IsolationLevel {
+    /// Those of committed transactions.
+    ReadCommitted,
+    /// Those of open and of aborted transactions too.
+    ReadUncommitted,
+}
+
+impl Choice for IsolationLevel {
+    const NAMES: &[(&str, Self)] = &[
+        ("read_committed", Self::ReadCommitted),
+        ("read_uncommitted", Self::ReadUncommitted),
     ];
+}
+
+keys! {
+    impl Builder<ConsumerConfig> => FetchSettings;
+
+    /// `read_committed` keeps the records of aborted transactions from being processed.
+    /// `read_uncommitted` does not wait behind an open one.
+    isolation_level(IsolationLevel): "isolation.level" = "read_committed",
+        |c, v| value::choice(v).map(|v| c.read_committed = IsolationLevel::ReadCommitted == v);
+
+    /// Lets brokers point to a replica in this rack, which avoids paying for traffic between zones.
+    client_rack(&str): "client.rack" = "",
+        |c, v| value::name(v).map(|v| c.rack = v);
+
+    /// Keeps a trickle of records from costing a request each, at the price of latency.
+    fetch_min_bytes(usize): "fetch.min.bytes" = "1",
+        |c, v| value::at_least(v, 0).map(|v| c.min_bytes = v);
+
+    /// Keeps one response from outlasting the request timeout on a slow link. A larger batch still
+    /// arrives.
+    fetch_max_bytes(usize): "fetch.max.bytes" = "52428800",
+        |c, v| value::at_least(v, 0).map(|v| c.max_bytes = v);
+
+    /// Bounds how long records wait for `fetch.min.bytes` to gather. Too short, and an idle consumer
+    /// floods its brokers with requests.
+    fetch_max_wait(Duration): "fetch.max.wait.ms" | "fetch.wait.max.ms" = "500",
+        |c, v| value::millis(v, 0).map(|v| c.max_wait = v);
+
+    /// Keeps one partition from filling a response. Unset, it grows with the backlog, so that a
+    /// distant broker is not read a little per round trip.
+    max_partition_fetch_bytes(usize): "max.partition.fetch.bytes" | "fetch.message.max.bytes" = "",
+        |c, v| value::optional(v, |v| value::at_least(v, 0)).map(|v| c.partition_max_bytes = v);
+
+    /// Klamm's own. Keeps a backlog from exhausting memory: it bounds fetches in flight, fetched data
+    /// and decompressed data together. One oversized batch still gets through.
+    fetch_buffer_bytes(usize): "fetch.buffer.bytes" = "67108864",
+        |c, v| value::at_least(v, 64 << 10).map(|v| c.memory = v);
 }
 
 #[derive(Clone, Debug, Default)]
@@ -236,61 +298,53 @@ pub(crate) struct DeliverySettings {
 
 /// Where to start when there is no committed offset, or the log no longer has it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Reset {
+pub enum Reset {
+    /// At the oldest record.
     #[default]
     Earliest,
+    /// At the end, skipping every record that is already there.
     Latest,
+    /// At the first record that is no older than this.
     ByDuration(Duration),
+    /// Nowhere: the partition reports an error, and waits for a seek.
     None,
 }
 
-impl Settings for DeliverySettings {
-    const KEYS: &[Key<Self>] = &[
-        Key {
-            names: &["auto.offset.reset"],
-            default: "earliest",
-            set: |c, v| reset(v).map(|v| c.reset = v),
-        },
-        Key {
-            names: &["check.crcs"],
-            default: "true",
-            set: |c, v| value::flag(v).map(|v| c.check_crcs = v),
-        },
-        Key {
-            names: &["max.poll.records"],
-            default: "500",
-            set: |c, v| value::at_least(v, 1).map(|v| c.max_poll_records = v),
-        },
-        Key {
-            names: &["max.unacknowledged.records"],
-            default: "100000",
-            set: |c, v| value::at_least(v, 1).map(|v| c.max_unacknowledged = v),
-        },
-        Key {
-            names: &["exclude.internal.topics"],
-            default: "true",
-            set: |c, v| value::flag(v).map(|v| c.exclude_internal_topics = v),
-        },
-    ];
+impl ToText for Reset {
+    fn to_text(&self) -> String {
+        match self {
+            Self::Earliest => "earliest".into(),
+            Self::Latest => "latest".into(),
+            Self::ByDuration(age) => format!("by_duration:PT{}S", age.as_secs_f64()),
+            Self::None => "none".into(),
+        }
+    }
 }
 
-fn optional<T>(text: &str, read: fn(&str) -> Result<T, String>) -> Result<Option<T>, String> {
-    (!text.is_empty()).then(|| read(text)).transpose()
-}
+keys! {
+    impl Builder<ConsumerConfig> => DeliverySettings;
 
-fn protocol(name: &str) -> Result<GroupProtocol, String> {
-    let choices = [
-        ("classic", GroupProtocol::Classic),
-        ("consumer", GroupProtocol::Consumer),
-    ];
-    value::one_of(name, &choices)
-}
+    /// Where to start without a usable commit: `earliest`, `latest`, `by_duration:PT1H`, or `none`
+    /// for an error. `latest` loses what is written to a new partition before it is noticed.
+    auto_offset_reset(Reset): "auto.offset.reset" | "topic.auto.offset.reset" = "earliest",
+        |c, v| reset(v).map(|v| c.reset = v);
 
-fn isolation(level: &str) -> Result<bool, String> {
-    value::one_of(
-        level,
-        &[("read_committed", true), ("read_uncommitted", false)],
-    )
+    /// Keeps a batch that was damaged on disk or on the wire from being delivered.
+    check_crcs(bool): "check.crcs" = "true",
+        |c, v| value::flag(v).map(|v| c.check_crcs = v);
+
+    /// Keeps the work of one poll within `max.poll.interval.ms`. It does not bound memory.
+    max_poll_records(usize): "max.poll.records" = "500",
+        |c, v| value::at_least(v, 1).map(|v| c.max_poll_records = v);
+
+    /// Klamm's own. Holds a partition back when this many of its records await acknowledgement, so
+    /// that one stuck worker does not leave ever more to repeat after a crash.
+    max_unacknowledged_records(usize): "max.unacknowledged.records" = "100000",
+        |c, v| value::at_least(v, 1).map(|v| c.max_unacknowledged = v);
+
+    /// Keeps a pattern such as `.*` from matching `__consumer_offsets`.
+    exclude_internal_topics(bool): "exclude.internal.topics" = "true",
+        |c, v| value::flag(v).map(|v| c.exclude_internal_topics = v);
 }
 
 fn reset(policy: &str) -> Result<Reset, String> {
@@ -303,7 +357,8 @@ fn reset(policy: &str) -> Result<Reset, String> {
         "latest" | "largest" | "end" => Ok(Reset::Latest),
         "none" | "error" => Ok(Reset::None),
         _ => Err(format!(
-            "{policy:?} is not one of earliest, latest, none, by_duration:PT1H"
+            "{} is not one of earliest, latest, none, by_duration:PT1H",
+            value::shown(&policy)
         )),
     }
 }
@@ -325,5 +380,6 @@ fn assignors(names: &str) -> Result<Vec<Arc<dyn Assignor>>, String> {
     }
     value::list(names)
         .map(|name| value::one_of(short(name), &choices))
-        .collect()
+        .collect::<Result<_, _>>()
+        .map_err(|problem| problem + "; for an assignor of your own, call with_assignor")
 }

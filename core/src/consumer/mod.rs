@@ -42,8 +42,9 @@ use crate::client::{Client, OpId, Value};
 use crate::cluster::{Cluster, ClusterEvent, Interest, Lane};
 use crate::fetch::LaneId;
 use crate::record::Decoded;
+use crate::sasl::{Errand, Fetched};
 use crate::wire::Reply;
-use crate::{ConnId, ConsumerConfig, Error, Input, Output, Result, Time};
+use crate::{ConnId, ConsumerConfig, Error, Input, Output, Result, Time, TlsFault};
 
 /// Says whose request a reply answers.
 #[derive(Clone, Copy, Debug)]
@@ -85,11 +86,18 @@ pub(crate) struct Consumer {
 impl Consumer {
     pub(crate) fn new(config: ConsumerConfig, seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
+        let seed: [u8; 32] = std::array::from_fn(|at| seed.to_le_bytes()[at % 8]);
         let assignment = Assignment::new(&config, &mut rng);
         let pool = assignment.reader.budget().frame_pool();
         Self {
             life: Life::Open,
-            cluster: Cluster::new(&config.client, config.group.id.as_deref(), pool, &mut rng),
+            cluster: Cluster::new(
+                &config.client,
+                config.group.id.as_deref(),
+                pool,
+                &mut rng,
+                seed,
+            ),
             subscription: Subscription::Nothing,
             absences: Absences::default(),
             assignment,
@@ -208,8 +216,16 @@ impl Consumer {
             }
             ClusterEvent::Error(error) => {
                 // Without a cluster, or a way into it, no question is going to be answered.
-                if let Error::Unreachable { .. } = error {
+                let is_shut_out = matches!(error, Error::Tls { .. } | Error::Authentication { .. });
+                if is_shut_out || matches!(error, Error::Unreachable { .. }) {
                     self.fail_queries(|_, _, _| Some(error.clone()));
+                }
+                // A coordinator that is still known is not the broker that failed.
+                if is_shut_out
+                    && self.cluster.coordinator().is_none()
+                    && let Some(group) = &mut self.group
+                {
+                    group.commits.committer.abandon(&error);
                 }
                 self.outbox.alert(self.now, error);
             }
@@ -282,6 +298,7 @@ impl Consumer {
         let topics = self.cluster.metadata.topics();
         self.outbox.retract_errors(|error| match error {
             Error::Unreachable { setting, .. } => *setting == "bootstrap.servers",
+            Error::Tls { fault, .. } => *fault == TlsFault::NotSpoken,
             Error::UnknownTopic { topic } => topics.contains_key(topic),
             _ => false,
         });
@@ -464,6 +481,15 @@ impl Client for Consumer {
 
     fn abandon(&mut self) {
         self.end(&Error::Closed);
+    }
+
+    fn take_errand(&mut self) -> Option<Errand> {
+        self.cluster.take_errand(self.now)
+    }
+
+    fn finish_errand(&mut self, fetched: Fetched) {
+        self.cluster.finish_errand(fetched);
+        self.wake_driver();
     }
 
     fn has_job(&mut self) -> bool {

@@ -10,7 +10,7 @@ use kafka_protocol::ResponseError;
 pub use self::code::ErrorCode;
 use crate::record::Corruption;
 use crate::wire::Api;
-use crate::{Address, CloseReason, Offset, Position, Topic, TopicPartition};
+use crate::{Address, AuthFault, CloseReason, Offset, Position, TlsFault, Topic, TopicPartition};
 
 /// The result of most calls.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -28,6 +28,24 @@ pub enum Error {
         failures: Vec<(Address, CloseReason)>,
         /// The setting that the addresses came from.
         setting: &'static str,
+    },
+    /// TLS with a broker failed. The client goes on trying, in case the cause is mended.
+    #[error("no TLS connection with {address}: {fault}")]
+    #[non_exhaustive]
+    Tls {
+        /// The broker.
+        address: Address,
+        /// What is wrong.
+        fault: TlsFault,
+    },
+    /// A SASL login failed. The client goes on trying, in case the cause is mended.
+    #[error("cannot log in at {address}: {fault}")]
+    #[non_exhaustive]
+    Authentication {
+        /// The broker.
+        address: Address,
+        /// What is wrong.
+        fault: AuthFault,
     },
     /// The deadline passed. What was asked for may still happen.
     #[error("{operation} timed out{}", suffix(.cause))]
@@ -188,6 +206,7 @@ impl Error {
             | Self::Timeout { .. }
             | Self::UnknownTopic { .. }
             | Self::UnknownPartition { .. } => true,
+            Self::Authentication { fault, .. } => matches!(fault, AuthFault::TokenCallback(_)),
             Self::Refused { code, .. } => code.is_retriable(),
             Self::Commit(commit) => commit.failures().all(|(_, error)| error.is_retriable()),
             _ => false,

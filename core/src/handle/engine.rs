@@ -8,6 +8,7 @@ use super::shared::Shared;
 use crate::client::Client;
 use crate::consumer::{Decode, Ticket};
 use crate::record::Decoded;
+use crate::sasl::Errand;
 use crate::{ConnId, Error, Input, Output, Time};
 
 /// What a driver drives. The [crate's documentation](crate) shows the loop.
@@ -46,8 +47,11 @@ impl Engine {
             state.collect_results();
             match (state.calls.callbacks.pop_front(), output) {
                 (Some(callback), _) => Output::Call(callback),
-                (None, Output::Sleep { until }) => Output::Sleep {
-                    until: until.into_iter().chain(state.handle_timeouts(now)).min(),
+                (None, Output::Sleep { until }) => match state.client.take_errand() {
+                    Some(errand) => Output::Call(self.send_on(errand)),
+                    None => Output::Sleep {
+                        until: until.into_iter().chain(state.handle_timeouts(now)).min(),
+                    },
                 },
                 (None, done) => {
                     state.driver = None;
@@ -74,6 +78,14 @@ impl Engine {
     /// This is an optimisation. It does not replace [`Self::take_job`].
     pub fn take_job_from(&self, conn: ConnId) -> Option<Job> {
         self.job(Some(conn))
+    }
+
+    fn send_on(&self, errand: Errand) -> Callback {
+        let shared = self.shared.clone();
+        Callback::new(move || {
+            let fetched = errand.run();
+            shared.with(|state| state.client.finish_errand(fetched));
+        })
     }
 
     fn job(&self, read_by: Option<ConnId>) -> Option<Job> {
@@ -143,7 +155,8 @@ impl fmt::Debug for Job {
     }
 }
 
-/// Application code that was given to [`Pending::then`](crate::Pending::then), with its result.
+/// Work that may block: application code that was given to [`Pending::then`](crate::Pending::then),
+/// the token callback, or stretching a password.
 #[must_use = "a callback does nothing until it is run"]
 pub struct Callback(Box<dyn FnOnce() + Send>);
 

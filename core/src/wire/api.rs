@@ -27,6 +27,8 @@ pub enum Api {
     Metadata,
     OffsetCommit,
     OffsetFetch,
+    SaslAuthenticate,
+    SaslHandshake,
     SyncGroup,
 }
 
@@ -47,7 +49,10 @@ impl Api {
 
     /// Whether the response opens with its throttle time, in every version that we speak.
     pub(crate) fn opens_with_throttle(self) -> bool {
-        self != Self::ApiVersions
+        !matches!(
+            self,
+            Self::ApiVersions | Self::SaslAuthenticate | Self::SaslHandshake
+        )
     }
 
     fn spec(self) -> (ApiKey, RangeInclusive<i16>) {
@@ -65,6 +70,9 @@ impl Api {
             Self::Metadata => (ApiKey::Metadata, 4..=13),
             Self::OffsetCommit => (ApiKey::OffsetCommit, 3..=10),
             Self::OffsetFetch => (ApiKey::OffsetFetch, 3..=7),
+            Self::SaslAuthenticate => (ApiKey::SaslAuthenticate, 0..=2),
+            // After v0, a login's messages go without a request round them.
+            Self::SaslHandshake => (ApiKey::SaslHandshake, 1..=1),
             Self::SyncGroup => (ApiKey::SyncGroup, 1..=5),
         }
     }

@@ -1,0 +1,87 @@
+//! Gathering settings from code, pairs and files.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use super::source::Entry;
+use crate::sasl::{Token, TokenError, TokenSource};
+use crate::tls::TlsConfig;
+
+/// Gathers the settings of a `T`. A later setting overrides an earlier one, however each was given
+/// or spelled, and nothing is checked until `build`.
+///
+/// ```no_run
+/// # use std::time::Duration;
+/// # use klamm_core::ConsumerConfig;
+/// let config = ConsumerConfig::builder()
+///     .file("client.properties")?
+///     .group_id("billing")
+///     .max_poll_interval(Duration::from_secs(600))
+///     .set("fetch.min.bytes", "1024")
+///     .build()?;
+/// # Ok::<(), klamm_core::Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Builder<T> {
+    pub(super) entries: Vec<Entry>,
+    pub(crate) supplied: Supplied,
+    target: PhantomData<T>,
+}
+
+/// The settings that only code can give.
+#[derive(Clone, Default)]
+pub(crate) struct Supplied {
+    pub(super) tokens: Option<TokenSource>,
+    pub(crate) tls: Option<TlsConfig>,
+}
+
+impl<T> Builder<T> {
+    pub(super) fn new() -> Self {
+        Self {
+            entries: Vec::new(),
+            supplied: Supplied::default(),
+            target: PhantomData,
+        }
+    }
+
+    /// Sets a key, as the Java client or librdkafka spells it.
+    pub fn set(mut self, key: impl AsRef<str>, value: impl AsRef<str>) -> Self {
+        self.entries.push(Entry {
+            key: key.as_ref().trim().to_owned(),
+            value: value.as_ref().to_owned(),
+            place: None,
+        });
+        self
+    }
+
+    /// [Sets](Self::set) each of `pairs`.
+    pub fn pairs<K: AsRef<str>, V: AsRef<str>>(
+        self,
+        pairs: impl IntoIterator<Item = (K, V)>,
+    ) -> Self {
+        let pairs = pairs.into_iter();
+        pairs.fold(self, |builder, (key, value)| builder.set(key, value))
+    }
+
+    /// Gives the OAUTHBEARER mechanism its tokens.
+    ///
+    /// `fetch` is called before the first login, whenever four fifths of a token's life have
+    /// passed, and after a broker has refused one. It runs where the driver runs callbacks, one
+    /// call at a time, and may block. After a failure it is called again, with a backoff.
+    pub fn token_callback(
+        mut self,
+        fetch: impl Fn() -> Result<Token, TokenError> + Send + Sync + 'static,
+    ) -> Self {
+        self.supplied.tokens = Some(TokenSource::new(fetch));
+        self
+    }
+}
+
+/// Shows no value, since any of them may be a secret under a misspelled key.
+impl<T> fmt::Debug for Builder<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let keys: Vec<_> = self.entries.iter().map(Entry::label).collect();
+        f.debug_struct("Builder").field("keys", &keys).finish()
+    }
+}
