@@ -101,7 +101,8 @@ pub struct Consumer {
 
 /// # The driver's own calls
 impl Consumer {
-    pub(crate) fn new(inner: Box<dyn Polling>) -> Self {
+    /// Wraps what [`Driver::open`](crate::Driver) gives.
+    pub fn new(inner: Box<dyn Polling>) -> Self {
         let gaps = Vec::new();
         Self { inner, gaps }
     }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use crate::kafka::Kafka;
-use crate::node::{CONTROLLER_ID, Node, Options, Role, new_cluster_id};
+use crate::node::{CONTROLLER_ID, ExtraListener, Node, Options, Role, new_cluster_id};
 use crate::port::Port;
 use crate::proxy::Proxy;
 use crate::support::must;
@@ -90,6 +90,23 @@ impl BrokerBuilder {
     /// Replaces the JVM's flags, which by default favour a quick start over speed.
     pub fn jvm_flags(mut self, flags: &[&str]) -> Self {
         self.0.jvm = flags.iter().map(ToString::to_string).collect();
+        self
+    }
+
+    /// Adds a listener on `port`, which it advertises under `host`.
+    pub(crate) fn listener(mut self, name: &str, protocol: &str, host: &str, port: &Port) -> Self {
+        self.0.listeners.push(ExtraListener {
+            name: name.to_owned(),
+            protocol: protocol.to_owned(),
+            address: port.address().to_string(),
+            advertised: format!("{host}:{}", port.address().port()),
+        });
+        self
+    }
+
+    /// Passes arguments to the tool that formats its storage.
+    pub(crate) fn format_with(mut self, args: [&str; 2]) -> Self {
+        self.0.format_args.extend(args.map(String::from));
         self
     }
 

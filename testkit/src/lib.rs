@@ -19,6 +19,7 @@
 //! | Topics and groups of its own | [`shared`] |
 //! | To stop, configure or proxy a broker | [`Broker`] |
 //! | Leader and coordinator moves | [`Cluster`] |
+//! | TLS, SASL or ACLs | [`SecureBroker`] |
 //! | Another client in its group | [`Member`] |
 //!
 //! Mark such a test `#[ignore = "needs real Kafka"]` and run it with `cargo xtask test`. Calls
@@ -37,6 +38,7 @@ mod process;
 mod producer;
 pub mod proxy;
 mod record;
+mod security;
 mod support;
 pub mod tools;
 mod topic;
@@ -50,5 +52,6 @@ pub use node::{DEFAULT_VERSION, Node, VERSION_VAR, kafka_version};
 pub use port::Port;
 pub use producer::{Codec, Producer, ProducerBuilder};
 pub use record::{Header, Record, StoredRecord};
+pub use security::{Listener, SecureBroker};
 pub use support::{eventually, unique, wait_until};
 pub use topic::{PartitionState, TopicBuilder};

@@ -36,6 +36,16 @@ pub(crate) struct Options {
     pub(crate) port: Option<u16>,
     pub(crate) data: Option<PathBuf>,
     pub(crate) jvm: Vec<String>,
+    pub(crate) listeners: Vec<ExtraListener>,
+    pub(crate) format_args: Vec<String>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct ExtraListener {
+    pub(crate) name: String,
+    pub(crate) protocol: String,
+    pub(crate) address: String,
+    pub(crate) advertised: String,
 }
 
 impl Default for Options {
@@ -46,6 +56,8 @@ impl Default for Options {
             proxied: false,
             port: None,
             data: None,
+            listeners: Vec::new(),
+            format_args: Vec::new(),
             jvm: tools::LIGHT_JVM.map(String::from).into(),
         }
     }
@@ -179,7 +191,8 @@ impl Node {
                 cluster_id,
                 "--config",
             ]);
-            tools::run(format.arg(node.properties_file()))?;
+            format.arg(node.properties_file());
+            tools::run(format.args(&node.options.format_args))?;
         }
         node.launch()?;
         Ok(node)
@@ -239,6 +252,12 @@ impl Node {
             listeners.push(format!("PROXY://{}", upstream.address()));
             advertised.push(format!("PROXY://{}", proxy.address()));
         }
+        let mut protocols = "PLAINTEXT:PLAINTEXT,PROXY:PLAINTEXT,CONTROLLER:PLAINTEXT".to_owned();
+        for extra in &self.options.listeners {
+            listeners.push(format!("{}://{}", extra.name, extra.address));
+            advertised.push(format!("{}://{}", extra.name, extra.advertised));
+            protocols += &format!(",{}:{}", extra.name, extra.protocol);
+        }
         if role != Role::Broker {
             listeners.push(format!("CONTROLLER://{}", controller.address()));
         }
@@ -252,6 +271,7 @@ impl Node {
             ("node.id", self.id.to_string()),
             ("process.roles", roles.to_owned()),
             ("listeners", listeners.join(",")),
+            ("listener.security.protocol.map", protocols),
             ("controller.quorum.voters", voters),
             ("log.dirs", self.data().display().to_string()),
         ];
