@@ -1,6 +1,7 @@
 //! Every scenario, in one binary. `klamm_scenarios` says how to write one.
 
 mod commit;
+mod groups;
 mod main_job;
 mod position;
 mod records;
@@ -18,6 +19,7 @@ fn main() -> std::process::ExitCode {
         position::all(),
         reset::all(),
         commit::all(),
+        groups::all(),
     ];
     klamm_scenarios::main(files.into_iter().flatten())
 }
