@@ -28,3 +28,9 @@ pub fn running() -> bool {
         LazyLock::new(|| thread::spawn(|| io::copy(&mut io::stdin(), &mut io::sink())));
     !INPUT.is_finished()
 }
+
+/// Has the manual's snippets compiled.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/groups.md")]
+#[doc = include_str!("../../../docs/offsets.md")]
+struct Manual;
