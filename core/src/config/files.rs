@@ -6,7 +6,8 @@ pub(super) use self::system::{is_directory, read, roots};
 
 #[cfg(not(feature = "files"))]
 mod system {
-    const ABSENT: &str = "needs the `files` feature of klamm-core; give the PEM text inline";
+    const ABSENT: &str =
+        "needs the `files` feature, which this build lacks; give the PEM text inline";
 
     pub(crate) fn is_directory(_: &std::path::Path) -> bool {
         false

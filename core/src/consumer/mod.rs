@@ -84,9 +84,10 @@ pub(crate) struct Consumer {
 }
 
 impl Consumer {
-    pub(crate) fn new(config: ConsumerConfig, seed: u64) -> Self {
-        let mut rng = Rng::with_seed(seed);
-        let seed: [u8; 32] = std::array::from_fn(|at| seed.to_le_bytes()[at % 8]);
+    pub(crate) fn new(config: ConsumerConfig, seed: [u8; 32]) -> Self {
+        let words = seed.as_chunks().0.iter().copied().map(u64::from_le_bytes);
+        let folded = words.fold(0, |folded, word| Rng::with_seed(folded ^ word).u64(..));
+        let mut rng = Rng::with_seed(folded);
         let assignment = Assignment::new(&config, &mut rng);
         let pool = assignment.reader.budget().frame_pool();
         Self {

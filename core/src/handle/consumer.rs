@@ -312,7 +312,7 @@ impl ConsumerHandle {
         Records::new(Vec::new(), self.clone())
     }
 
-    pub(super) fn new(config: ConsumerConfig, seed: u64) -> (Self, Engine) {
+    pub(super) fn new(config: ConsumerConfig, seed: [u8; 32]) -> (Self, Engine) {
         let has_group = config.group.id.is_some();
         let consumer = Consumer::new(config, seed);
         let budget = consumer.budget();

@@ -25,16 +25,9 @@ impl Poller {
     /// Creates a consumer, and the engine that a driver must run for it.
     ///
     /// Fill `seed` from the system's randomness: consumers that share one also share a member id
-    /// under the consumer protocol. The same seed and inputs give the same bytes.
+    /// under the consumer protocol, and SCRAM's nonces are only as secret as it is. The same seed and
+    /// inputs give the same frames.
     pub fn new(config: ConsumerConfig, seed: [u8; 32]) -> (Self, Engine) {
-        let words = seed
-            .as_chunks()
-            .0
-            .iter()
-            .map(|word| u64::from_le_bytes(*word));
-        let seed = words.fold(0, |seed, word| {
-            fastrand::Rng::with_seed(seed ^ word).u64(..)
-        });
         let (handle, engine) = ConsumerHandle::new(config, seed);
         (Self { handle }, engine)
     }

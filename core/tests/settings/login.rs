@@ -1,6 +1,6 @@
 //! Logins against a scripted broker, for what a real one cannot be made to do.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Poll, Waker};
@@ -147,12 +147,14 @@ fn a_scram_user_name_is_escaped() {
 }
 
 #[test]
-fn every_byte_of_the_seed_goes_into_a_nonce() {
-    let seeds = (0..32).map(|at| std::array::from_fn(|index| u8::from(index == at)));
+fn a_nonce_is_an_hmac_under_the_whole_seed() {
+    let seed = std::array::from_fn(|at| at as u8);
 
-    let nonces: BTreeSet<_> = seeds.map(|seed| Script::scram(seed).nonce()).collect();
-
-    assert_eq!(nonces.len(), 32);
+    // From Python's hmac module: the first 24 bytes for "SCRAM nonce 1".
+    assert_eq!(
+        Script::scram(seed).nonce(),
+        "c552DnrgAmkM8TUvfOupCbU/6AqX9kk1"
+    );
 }
 
 #[test]
