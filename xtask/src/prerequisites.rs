@@ -23,6 +23,12 @@ pub(crate) const MAVEN: Prerequisite = Prerequisite {
     remedy: "apt install maven, or brew install maven",
 };
 
+pub(crate) const OPENSSL: Prerequisite = Prerequisite {
+    name: "the openssl command, to make certificates",
+    probe: &["openssl", "version"],
+    remedy: "apt install openssl, or brew install openssl",
+};
+
 pub(crate) const PYTHON: Prerequisite = Prerequisite {
     name: "Python 3.10 or later, with venv",
     probe: &[

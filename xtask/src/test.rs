@@ -7,7 +7,7 @@ use klamm_testkit::{BOOTSTRAP_VAR, Broker, DEFAULT_VERSION, VERSION_VAR, tools};
 use lexopt::{Arg, Parser, ValueExt};
 
 use crate::lint;
-use crate::prerequisites::{self, CLIPPY, JAVA, MAVEN, PYTHON, RUSTFMT, SQLITE};
+use crate::prerequisites::{self, CLIPPY, JAVA, MAVEN, OPENSSL, PYTHON, RUSTFMT, SQLITE};
 use crate::shell::{Interrupt, WITH_SQLITE, cargo, step};
 
 const OLDER_VERSIONS: [&str; 2] = ["3.9.2", "3.3.2"];
@@ -32,10 +32,10 @@ pub(crate) fn run(mut args: Parser) -> Result<()> {
     let selection = Selection::new(rest);
 
     if lint {
-        prerequisites::require(&[JAVA, MAVEN, PYTHON, SQLITE, RUSTFMT, CLIPPY])?;
+        prerequisites::require(&[JAVA, MAVEN, OPENSSL, PYTHON, SQLITE, RUSTFMT, CLIPPY])?;
         lint::run()?;
     } else {
-        prerequisites::require(&[JAVA, MAVEN, PYTHON, SQLITE])?;
+        prerequisites::require(&[JAVA, MAVEN, OPENSSL, PYTHON, SQLITE])?;
         // Installed now, so that no test spends its time on it.
         tools::python()?;
     }
