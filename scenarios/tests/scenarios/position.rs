@@ -44,7 +44,8 @@ fn a_seek_goes_to_the_start_the_middle_a_time_or_the_end(world: &World) {
         (Seek::Beginning, 2),
         (Seek::To(Position::before(5)), 5),
         (Seek::Time(6500), 6),
-        (Seek::Time(0), 2),
+        // On the wire, -1 would mean the end.
+        (Seek::Time(-1), 2),
         (Seek::Time(99_000), 10),
         (Seek::End, 10),
     ] {
@@ -238,7 +239,7 @@ fn lookups_give_the_start_the_end_and_times(world: &World) {
         let found = lookup.wait().unwrap().into_values();
         (found.map(|it| (it.position.offset().get(), it.timestamp))).collect::<Vec<_>>()
     };
-    assert_eq!(find(0), [(3, 4000)]);
+    assert_eq!([find(-1), find(0)], [[(3, 4000)]; 2]);
     assert_eq!(find(6000), [(5, 6000)]);
     assert_eq!(find(6001), [(6, 7000)]);
     assert_eq!(find(10_001), []);
