@@ -38,6 +38,7 @@ mod process;
 mod relay;
 mod runner;
 mod scenario;
+pub mod wire;
 mod world;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

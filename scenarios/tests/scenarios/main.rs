@@ -1,10 +1,13 @@
 //! Every scenario, in one binary. `klamm_scenarios` says how to write one.
 
+mod cluster;
 mod commit;
+mod fetch;
 mod groups;
 mod main_job;
 mod position;
 mod records;
+mod refusals;
 mod reset;
 mod support;
 mod trouble;
@@ -20,6 +23,9 @@ fn main() -> std::process::ExitCode {
         reset::all(),
         commit::all(),
         groups::all(),
+        fetch::all(),
+        refusals::all(),
+        cluster::all(),
     ];
     klamm_scenarios::main(files.into_iter().flatten())
 }

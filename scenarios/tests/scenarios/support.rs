@@ -4,8 +4,8 @@ use std::fmt::Display;
 use std::ops::Range;
 use std::time::SystemTime;
 
-use klamm_core::{ConsumerHandle, Gap, GapCause, PartitionStatus, TopicPartition};
-use klamm_scenarios::{Wait, wait_until};
+use klamm_core::{ConsumerHandle, Event, Gap, GapCause, PartitionStatus, Records, TopicPartition};
+use klamm_scenarios::{Consumer, Wait, wait_until};
 use klamm_testkit::proxy::{Action, Proxy};
 
 pub(crate) fn range(offsets: Range<i64>) -> Vec<i64> {
@@ -33,6 +33,15 @@ pub(crate) fn partition_status(
     partition: i32,
 ) -> PartitionStatus {
     consumer.status().partitions[&at(topic, partition)].clone()
+}
+
+/// The next delivery, once a cause of errors has been mended. Some may still be queued.
+#[track_caller]
+pub(crate) fn records_after_errors(consumer: &mut Consumer) -> Records {
+    consumer.poll_until("records", |polled| match polled {
+        Ok(Some(Event::Records(records))) => Some(records),
+        _ => None,
+    })
 }
 
 /// The cause, start and end of each gap.

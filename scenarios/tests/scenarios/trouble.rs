@@ -6,11 +6,13 @@ use std::thread;
 use std::time::Instant;
 
 use klamm_core::{CloseOptions, Error, GapCause, Waiting};
-use klamm_scenarios::{Consumer, Relay, Scenario, Wait, World, ms, numbered, offsets, unique};
+use klamm_scenarios::{
+    Consumer, Relay, Scenario, Wait, World, ms, numbered, offsets, unique, wait_until,
+};
 use klamm_testkit::proxy::{Action, api};
 use klamm_testkit::{Port, Record};
 
-use crate::support::{assert_says, at, jumps, partition_status, range};
+use crate::support::{assert_says, at, jumps, partition_status, range, records_after_errors};
 
 pub(crate) fn all() -> Vec<Scenario> {
     vec![
@@ -94,11 +96,7 @@ fn a_wrong_advertised_listener_is_named_until_it_is_mended(world: &World) {
     );
 
     relay.advertise(1, world.addresses()[0]);
-    let records = consumer.poll_until("records", |polled| match polled {
-        Ok(Some(klamm_core::Event::Records(records))) => Some(records),
-        _ => None,
-    });
-    assert_eq!(records.len(), 7);
+    assert_eq!(records_after_errors(&mut consumer).len(), 7);
 }
 
 fn a_missing_topic_is_named_and_read_once_it_exists(world: &World) {
@@ -111,7 +109,7 @@ fn a_missing_topic_is_named_and_read_once_it_exists(world: &World) {
 
     world.topic_named(&topic, 2);
     world.produce_numbered(&topic, 0..2, 0..3);
-    klamm_scenarios::wait_until("it is found", || consumer.partitions(&topic).wait().is_ok());
+    wait_until("it is found", || consumer.partitions(&topic).wait().is_ok());
     consumer.read(6);
 }
 
