@@ -78,9 +78,13 @@ fn a_port_that_stays_silent_times_out(world: &World) {
     assert_unreachable(world, address, "timed out");
 }
 
+/// With the request unread, the client sees a reset in place of an orderly end.
 fn a_port_that_hangs_up_is_named(world: &World) {
-    let address = impostor(|mut socket| socket.read(&mut [0; 4096]).map(drop));
-    assert_unreachable(world, address, "not be a Kafka broker");
+    let after_reading = impostor(|mut socket| socket.read(&mut [0; 4096]).map(drop));
+    let without_reading = impostor(|socket| socket.peek(&mut [0]).map(drop));
+    for address in [after_reading, without_reading] {
+        assert_unreachable(world, address, "not be a Kafka broker");
+    }
 }
 
 fn a_wrong_advertised_listener_is_named_until_it_is_mended(world: &World) {
