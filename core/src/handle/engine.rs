@@ -45,8 +45,14 @@ impl Engine {
                 return output;
             }
             state.collect_results();
+            let output = match output {
+                Output::Done => state
+                    .await_callbacks(now)
+                    .map_or(Output::Done, |until| Output::Sleep { until: Some(until) }),
+                sleep => sleep,
+            };
             match (state.calls.callbacks.pop_front(), output) {
-                (Some(callback), _) => Output::Call(callback),
+                (Some(callback), _) => Output::Call(self.reporting_back(callback)),
                 (None, Output::Sleep { until }) => match state.client.take_errand() {
                     Some(errand) => Output::Call(self.send_on(errand)),
                     None => Output::Sleep {
@@ -88,6 +94,14 @@ impl Engine {
         })
     }
 
+    fn reporting_back(&self, callback: Callback) -> Callback {
+        let shared = self.shared.clone();
+        Callback::new(move || {
+            callback.run();
+            shared.with(|state| state.calls.note_callback_ran());
+        })
+    }
+
     fn job(&self, read_by: Option<ConnId>) -> Option<Job> {
         let decode = self.shared.with(|state| state.client.take_job(read_by))?;
         Some(Job {
@@ -103,6 +117,7 @@ impl Drop for Engine {
             state.driver = None;
             state.client.abandon();
             state.collect_results();
+            state.finish_closing();
             for op in state.calls.unfinished() {
                 state.finish(op, Err(Error::Closed));
             }

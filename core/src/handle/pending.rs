@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use super::shared::Shared;
+use super::shared::{Shared, State};
 use crate::Result;
 use crate::client::{Client, OpId, Value};
 
@@ -33,9 +33,26 @@ impl<T: 'static> Pending<T> {
         shared: &Arc<Shared<C>>,
         call: impl FnOnce(&mut C, OpId) -> Result<()>,
     ) -> Self {
+        Self::open(shared, |state, op| call(&mut state.client, op))
+    }
+
+    /// As [`Self::start`], for the call that ends the client.
+    pub(super) fn start_closing<C: Client>(
+        shared: &Arc<Shared<C>>,
+        call: impl FnOnce(&mut C, OpId) -> Result<()>,
+    ) -> Self {
+        Self::open(shared, |state, op| {
+            call(&mut state.client, op).map(|()| state.calls.mark_as_closing(op))
+        })
+    }
+
+    fn open<C: Client>(
+        shared: &Arc<Shared<C>>,
+        call: impl FnOnce(&mut State<C>, OpId) -> Result<()>,
+    ) -> Self {
         let op = shared.with(|state| {
             let op = state.calls.open();
-            if let Err(error) = call(&mut state.client, op) {
+            if let Err(error) = call(state, op) {
                 state.finish(op, Err(error));
             }
             op
@@ -59,7 +76,8 @@ impl<T: 'static> Pending<T> {
     }
 
     /// Has the driver call `callback` with the result. Callbacks run one at a time, in the order
-    /// in which their calls ended, and must not block on another `Pending`.
+    /// in which their calls ended, and must not block on another `Pending`. Closing waits
+    /// up to a second for those that are left.
     pub fn then(mut self, callback: impl FnOnce(Result<T>) + Send + 'static) {
         let Some(op) = self.op.take() else {
             return;

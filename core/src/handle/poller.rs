@@ -83,9 +83,10 @@ impl Poller {
     /// Finishes the commits under way, commits what is acknowledged if auto commit is on, and
     /// leaves the group. Deliveries that are still unfinished are not waited for.
     ///
-    /// It fails if one of those commits does, and ends within its timeout either way.
+    /// It fails if one of those commits does, and ends within its timeout either way. Their
+    /// [callbacks](Pending::then) get up to a second more.
     pub fn close(&mut self, options: CloseOptions) -> Pending<()> {
-        Pending::start(self.handle.shared(), |consumer, op| {
+        Pending::start_closing(self.handle.shared(), |consumer, op| {
             consumer.close(op, options)
         })
     }

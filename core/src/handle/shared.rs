@@ -9,6 +9,9 @@ use super::engine::Callback;
 use crate::client::{Client, OpId, Value};
 use crate::{Error, Result, Time};
 
+/// How long closing waits for callbacks. One that is stuck must not hang it.
+const CALLBACK_PATIENCE: Duration = Duration::from_secs(1);
+
 pub(super) struct Shared<C: ?Sized>(Mutex<State<C>>);
 
 pub(super) struct State<C: ?Sized> {
@@ -58,7 +61,28 @@ impl<C: Client + ?Sized> Shared<C> {
 impl<C: Client + ?Sized> State<C> {
     pub(super) fn collect_results(&mut self) {
         while let Some((op, result)) = self.client.take_finished() {
-            self.finish(op, result);
+            match &mut self.calls.closing {
+                Some(closing) if closing.op == op => closing.result = Some(result),
+                _ => self.finish(op, result),
+            }
+        }
+    }
+
+    /// Until when a client that has ended still waits for its callbacks. A program may exit as soon
+    /// as it hears of the end, and they would be lost.
+    pub(super) fn await_callbacks(&mut self, now: Time) -> Option<Time> {
+        let closing = self.calls.closing.as_mut()?;
+        let until = *closing.until.get_or_insert(now + CALLBACK_PATIENCE);
+        if self.calls.unrun > 0 && now < until {
+            return Some(until);
+        }
+        self.finish_closing();
+        None
+    }
+
+    pub(super) fn finish_closing(&mut self) {
+        if let Some(Closing { op, result, .. }) = self.calls.closing.take() {
+            self.finish(op, result.unwrap_or(Err(Error::Closed)));
         }
     }
 
@@ -93,8 +117,18 @@ pub(super) struct Calls {
     unarmed: BTreeMap<OpId, Duration>,
     deadlines: BTreeMap<OpId, Time>,
     pub(super) callbacks: VecDeque<Callback>,
+    /// Callbacks that are queued here or with the driver, or running.
+    unrun: usize,
+    closing: Option<Closing>,
     to_wake: Vec<Waker>,
     needs_driver: bool,
+}
+
+/// The call that closes the client, whose result comes after every callback.
+struct Closing {
+    op: OpId,
+    result: Option<Result<Value>>,
+    until: Option<Time>,
 }
 
 pub(super) type Continuation = Box<dyn FnOnce(Result<Value>) + Send>;
@@ -111,6 +145,16 @@ impl Calls {
         self.last.0 += 1;
         self.slots.insert(self.last, Slot::Awaited(None));
         self.last
+    }
+
+    pub(super) fn mark_as_closing(&mut self, op: OpId) {
+        let (result, until) = (None, None);
+        self.closing = Some(Closing { op, result, until });
+    }
+
+    pub(super) fn note_callback_ran(&mut self) {
+        self.unrun -= 1;
+        self.needs_driver |= self.closing.is_some();
     }
 
     pub(super) fn unfinished(&self) -> Vec<OpId> {
@@ -189,6 +233,7 @@ impl Calls {
 
     fn queue(&mut self, callback: Callback) {
         self.callbacks.push_back(callback);
+        self.unrun += 1;
         self.needs_driver = true;
     }
 }

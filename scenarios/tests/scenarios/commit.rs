@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::mpsc;
+use std::thread;
 use std::time::Instant;
 
 use klamm_core::{Checkpoint, CloseOptions, Committed, ConsumerHandle, Error, Position};
@@ -201,7 +202,10 @@ fn background_commits_finish_before_a_later_commit_or_close(world: &World) {
     let (sender, results) = mpsc::channel();
     let in_background = |offset| {
         let sender = sender.clone();
-        commit_at(&consumer, &topic, offset).then(move |it| sender.send(it.map(numbers)).unwrap());
+        commit_at(&consumer, &topic, offset).then(move |it| {
+            thread::sleep(ms(20));
+            sender.send(it.map(numbers)).unwrap();
+        });
     };
 
     (1..4).for_each(in_background);
@@ -212,7 +216,8 @@ fn background_commits_finish_before_a_later_commit_or_close(world: &World) {
     consumer.close().unwrap();
 
     assert_eq!(world.committed(&topic), [Some(7)]);
-    let called: Vec<_> = results.iter().take(6).flat_map(Result::unwrap).collect();
+    // A program may exit as soon as close returns, so the callbacks must have run by then.
+    let called: Vec<_> = results.try_iter().flat_map(Result::unwrap).collect();
     assert_eq!(called, [1, 2, 3, 5, 6, 7]);
 }
 
