@@ -66,8 +66,7 @@ fn in_commit(response: &mut OffsetCommitResponse, code: i16) -> Option<()> {
 }
 
 fn in_committed(response: &mut OffsetFetchResponse, code: i16) -> Option<()> {
-    let group = response.groups.first_mut()?;
-    (group.error_code, group.topics) = (code, Vec::new());
+    (response.error_code, response.topics) = (code, Vec::new());
     Some(())
 }
 
