@@ -79,6 +79,7 @@ pub(crate) struct Metadata {
     seen: Refresh,
     in_flight: Option<Interest>,
     updated_at: Option<Time>,
+    lists_all: bool,
     backoff: Backoff,
 }
 
@@ -97,6 +98,7 @@ impl Metadata {
             seen: Refresh(0),
             in_flight: None,
             updated_at: None,
+            lists_all: false,
             backoff: Backoff::new(config.retry, seed),
         }
     }
@@ -127,6 +129,24 @@ impl Metadata {
         self.refusals.get(topic).copied()
     }
 
+    /// The topics that were asked about and do not exist.
+    pub(crate) fn missing(&self) -> impl Iterator<Item = &Topic> {
+        let unknown = ResponseError::UnknownTopicOrPartition;
+        self.refusals
+            .iter()
+            .filter(move |(_, error)| **error == unknown)
+            .map(|(topic, _)| topic)
+    }
+
+    /// Whether [`Self::topics`] has every topic that there is.
+    pub(crate) fn lists_all(&self) -> bool {
+        self.lists_all
+    }
+
+    pub(crate) fn follows(&self, topic: &Topic) -> bool {
+        self.interest.topics.contains(topic)
+    }
+
     pub(super) fn updated_at(&self) -> Option<Time> {
         self.updated_at
     }
@@ -136,6 +156,7 @@ impl Metadata {
             interest.all && !self.interest.all || !interest.topics.is_subset(&self.interest.topics);
         self.topics
             .retain(|topic, _| interest.all || interest.topics.contains(topic));
+        self.lists_all &= interest.all;
         self.interest = interest;
         if grew {
             self.refresh_now();
@@ -213,6 +234,7 @@ impl Metadata {
         };
         self.seen = self.sent;
         self.updated_at = Some(now);
+        self.lists_all = asked.all;
         self.stale_ids.retain(|_, until| now < *until);
         self.brokers = (response.brokers.iter())
             .filter_map(|broker| {

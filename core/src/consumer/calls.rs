@@ -11,7 +11,7 @@ use super::outbox::{GuardId, News};
 use super::queries::Query;
 use super::start::Seek;
 use super::status::{PartitionStatus, Status, Waiting};
-use super::subscription::{self, Subscription};
+use super::subscription::{self, Need, Subscription};
 use super::{Consumer, Life};
 use crate::client::OpId;
 use crate::commit::{Checkpoint, Entry};
@@ -48,7 +48,8 @@ impl Consumer {
         {
             self.wake_driver();
         }
-        if let Some(news) = self.outbox.pop() {
+        let has_records = self.assigned_guards == 0 && self.assignment.reader.is_deliverable();
+        if let Some(news) = self.outbox.pop(has_records) {
             self.assigned_guards += usize::from(matches!(news, Ok(News::Assigned(_))));
             return Some(news);
         }
@@ -56,7 +57,7 @@ impl Consumer {
             return None;
         }
         let parts = self.assignment.reader.deliver();
-        self.outbox.counters.records += parts.iter().map(|p| p.chunk().len() as u64).sum::<u64>();
+        self.outbox.note_delivery(&parts);
         (!parts.is_empty()).then_some(Ok(News::Records(parts)))
     }
 
@@ -313,8 +314,9 @@ impl Consumer {
                 *listing = self.cluster.metadata.refresh_now();
             }
         }
+        let is_followed = |need: &Need| self.cluster.metadata.follows(&need.topic);
+        self.assignment.topics_changed |= !query.needs().iter().all(is_followed);
         self.queries.start(op, query, &mut self.assignment.lookups);
-        self.assignment.topics_changed = true;
         self.wake_driver();
         Ok(())
     }

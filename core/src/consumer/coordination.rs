@@ -140,11 +140,14 @@ impl Coordination {
 
     pub(super) fn send_requests(&mut self, now: Time, cluster: &mut Cluster<Tag>) {
         let (membership, committer) = (&mut self.membership, &mut self.commits.committer);
-        if membership.has_request(now) {
+        // A commit from before the subscription must not be retried with a member's authority.
+        let is_joining = membership.state() == MemberState::Joining;
+        let must_wait = is_joining && !committer.is_idle() && membership.identity().is_none();
+        if membership.has_request(now) && !must_wait {
             cluster.try_send(now, Target::Coordinator(Lane::Group), |versions, _| {
                 Some((membership.poll_request(now, versions)?, Tag::Group))
             });
-            if membership.state() == MemberState::Joining {
+            if is_joining {
                 // Committed offsets will be needed the moment that partitions are assigned.
                 cluster.prepare(now, Target::Coordinator(Lane::Offsets));
             }
@@ -211,7 +214,9 @@ impl Coordination {
                     handover.draining.is_empty() && handover.committing.is_empty()
                 });
                 self.forget_commits(&partitions);
-                partitions.retain(|partition| stage.assignment.reader.contains(partition));
+                // After leaving, what is being read has been assigned by the application.
+                partitions
+                    .retain(|it| self.wanted.is_some() && stage.assignment.reader.contains(it));
                 stage.assignment.remove(&partitions, stage.outbox);
                 announce_loss(stage.outbox, partitions);
             }

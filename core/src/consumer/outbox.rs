@@ -36,6 +36,8 @@ pub(super) struct Outbox {
     dropped: Vec<(TopicPartition, Offset)>,
     events: VecDeque<News>,
     errors: VecDeque<Error>,
+    /// An error has been given since the last records were.
+    records_are_owed: bool,
     /// The errors of the last [`REMINDER`].
     recent: VecDeque<(Time, Error)>,
     pub(super) finished: VecDeque<(OpId, Result<Value>)>,
@@ -92,16 +94,29 @@ impl Outbox {
         self.errors.retain(|error| !is_outdated(error));
     }
 
-    pub(super) fn pop(&mut self) -> Option<Result<News>> {
+    pub(super) fn note_delivery(&mut self, parts: &[Part]) {
+        self.counters.records += parts.iter().map(|p| p.chunk().len() as u64).sum::<u64>();
+        self.records_are_owed &= parts.is_empty();
+    }
+
+    /// What comes before any records. Errors take turns with them: an application that rests after
+    /// each error would otherwise never get past the reminders of one stopped partition.
+    pub(super) fn pop(&mut self, has_records: bool) -> Option<Result<News>> {
         if let Some((partition, offset)) = self.dropped.drain(..).next() {
             return Some(Err(Error::Unacknowledged { partition, offset }));
         }
-        let event = self.events.pop_front().map(Ok);
-        event.or_else(|| {
-            self.fatal
-                .clone()
-                .or_else(|| self.errors.pop_front())
-                .map(Err)
-        })
+        if let Some(news) = self
+            .events
+            .pop_front()
+            .map(Ok)
+            .or_else(|| self.fatal.clone().map(Err))
+        {
+            return Some(news);
+        }
+        let error = self
+            .errors
+            .pop_front_if(|_| !(has_records && self.records_are_owed))?;
+        self.records_are_owed = true;
+        Some(Err(error))
     }
 }

@@ -32,8 +32,10 @@ impl From<Position> for Seek {
 pub(super) struct Starts {
     policy: Reset,
     has_group: bool,
-    /// How many partitions each topic had when we first saw it.
+    /// How many partitions each topic had when we first looked for it.
     first_seen: BTreeMap<Topic, (Option<TopicId>, i32)>,
+    /// The last refresh listed every topic, so one that it lacked is new.
+    saw_all: bool,
     /// Where the policy put partitions that have no commit. Asking again after a rebalance would
     /// skip what was written in between.
     resolved: BTreeMap<TopicPartition, Position>,
@@ -52,13 +54,23 @@ impl Starts {
             policy: config.delivery.reset,
             has_group: config.group.id.is_some(),
             first_seen: BTreeMap::new(),
+            saw_all: false,
             resolved: BTreeMap::new(),
         }
     }
 
     pub(super) fn handle_metadata(&mut self, metadata: &Metadata) {
+        for topic in metadata.missing() {
+            self.first_seen.entry(topic.clone()).or_insert((None, 0));
+        }
+        let saw_all = std::mem::replace(&mut self.saw_all, metadata.lists_all());
         for (topic, info) in metadata.topics() {
-            let shape = (info.id, info.partition_count());
+            let count = if saw_all && self.saw_all {
+                0
+            } else {
+                info.partition_count()
+            };
+            let shape = (info.id, count);
             let first = self.first_seen.entry(topic.clone()).or_insert(shape);
             if first.0.is_some() && first.0 != info.id {
                 // All of a recreated topic is newer than this consumer.
@@ -71,6 +83,7 @@ impl Starts {
 
     /// Forgets topics that are no longer read.
     pub(super) fn retain(&mut self, is_read: impl Fn(&Topic) -> bool) {
+        self.saw_all &= self.first_seen.keys().all(&is_read);
         self.first_seen.retain(|topic, _| is_read(topic));
         self.resolved
             .retain(|partition, _| is_read(&partition.topic));
@@ -92,7 +105,7 @@ impl Starts {
             Seek::To(position) => return scene.reader.start(partition, position),
             Seek::Beginning => Question::Earliest,
             Seek::End => Question::Latest,
-            Seek::Time(millis) => Question::Time(millis),
+            Seek::Time(millis) => Question::EndBefore(millis),
         };
         scene
             .lookups
@@ -149,15 +162,21 @@ impl Starts {
         question: Question,
         found: Option<Found>,
     ) {
-        let Some(Found { position, .. }) = found else {
-            return match (question, self.resolved.get(partition)) {
-                (Question::Committed, Some(&start)) => scene.reader.start(partition, start),
-                (Question::Committed, None) => self.apply_policy(scene, partition, purpose),
-                // No record is that recent.
-                _ => scene
+        let position = match (question, found.map(|found| found.position)) {
+            (Question::EndBefore(millis), Some(end)) => {
+                let next = Question::TimeOr(millis, end.offset());
+                return scene
                     .lookups
-                    .ask(partition, Asker::Partition(purpose), Question::Latest),
-            };
+                    .ask(partition, Asker::Partition(purpose), next);
+            }
+            (_, Some(position)) => position,
+            (Question::TimeOr(_, end), None) => Position::before(end.get()),
+            (_, None) => {
+                return match self.resolved.get(partition) {
+                    Some(&start) => scene.reader.start(partition, start),
+                    None => self.apply_policy(scene, partition, purpose),
+                };
+            }
         };
         match (purpose, question) {
             (Purpose::Reset(from, cause), _) => {
@@ -166,7 +185,7 @@ impl Starts {
                     .jump(partition, Position::before(from.get()), position, cause);
             }
             (_, Question::Committed) => scene.reader.note_stored(partition, position),
-            (Purpose::Assignment, Question::Latest | Question::Time(_)) => {
+            (Purpose::Assignment, Question::Latest | Question::TimeOr(..)) => {
                 self.resolved.insert(partition.clone(), position);
             }
             _ => {}
@@ -200,7 +219,7 @@ impl Starts {
             Reset::Latest => Question::Latest,
             Reset::ByDuration(age) => {
                 let age = i64::try_from(age.as_millis()).unwrap_or(i64::MAX);
-                Question::Time(scene.unix_millis.saturating_sub(age))
+                Question::EndBefore(scene.unix_millis.saturating_sub(age))
             }
         };
         scene

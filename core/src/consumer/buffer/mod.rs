@@ -339,11 +339,11 @@ impl Reader {
             return false;
         }
         let now = self.table.now;
-        let hoarders = self.table.select(|partition| {
-            let idle = partition.standing.held && now - partition.standing_since >= HOLD_LIMIT;
-            idle && partition.queue.bytes() > 0
-        });
-        hoarders.iter().for_each(|name| self.refetch(name));
+        let hoarders: Vec<_> = (self.table.iter())
+            .filter(|(_, it)| it.standing.held && now - it.standing_since >= HOLD_LIMIT)
+            .filter_map(|(name, partition)| Some((name.clone(), partition.rewind_point()?)))
+            .collect();
+        hoarders.iter().for_each(|(name, at)| self.start(name, *at));
         !hoarders.is_empty()
     }
 
@@ -412,14 +412,8 @@ impl Reader {
                 self.table.index.events.push_back(event);
             }
             // The application never saw what is gone.
-            _ => self.refetch(name),
-        }
-    }
-
-    /// Drops what has been fetched and not delivered, to be fetched again.
-    fn refetch(&mut self, name: &TopicPartition) {
-        if let Some(frontier) = self.frontier(name) {
-            self.start(name, frontier);
+            Some(frontier) => self.start(name, frontier),
+            None => {}
         }
     }
 

@@ -120,6 +120,24 @@ impl Partition {
         self.ledger.as_ref().map_or(0, Ledger::unfinished_ranges) > self.returned.len()
     }
 
+    /// Where to fetch from again so as to free this partition's memory, if it has some to free.
+    ///
+    /// What was put back goes too when it is paused, unless that would repeat finished records.
+    pub(super) fn rewind_point(&self) -> Option<Position> {
+        let frontier = self.ledger.as_ref()?.frontier();
+        let first = self.position()?;
+        let is_unbroken = || {
+            let end = self.returned.values().try_fold(first, |at, parcel| {
+                (parcel.chunk.from().offset() == at.offset()).then(|| parcel.chunk.next())
+            });
+            end == Some(frontier)
+        };
+        if self.paused && first != frontier && !self.has_outstanding() && is_unbroken() {
+            return Some(first);
+        }
+        (self.queue.bytes() > 0).then_some(frontier)
+    }
+
     /// The bytes that the application is expected to take soon.
     pub(super) fn waiting_bytes(&self) -> usize {
         if self.standing.held {

@@ -32,8 +32,8 @@ pub(super) fn request(
             .with_current_leader_epoch(LeaderEpoch::to_wire(epoch))
             .with_timestamp(match key.question {
                 // Negative times have other meanings.
-                Question::Time(millis) => millis.max(0),
-                Question::Latest => LATEST,
+                Question::Time(millis) | Question::TimeOr(millis, _) => millis.max(0),
+                Question::Latest | Question::EndBefore(_) => LATEST,
                 Question::Earliest | Question::Committed => EARLIEST,
             });
         (&key.partition, ask)

@@ -21,6 +21,11 @@ pub(crate) enum Question {
     Latest,
     /// The first record at or after this many milliseconds since 1970.
     Time(i64),
+    /// The end, as a first step towards this time. Asked the other way round, a record written
+    /// between the two answers would be skipped.
+    EndBefore(i64),
+    /// As `Time`, with the end to fall back on.
+    TimeOr(i64, Offset),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -258,8 +263,11 @@ impl Lookups {
             open.backoff.fail(now);
             match verdicts.remove(&key.partition) {
                 // Every log has a start and an end, so a broker that names none is not ready.
-                Some(Ok(None)) if matches!(key.question, Question::Earliest | Question::Latest) => {
-                }
+                Some(Ok(None))
+                    if matches!(
+                        key.question,
+                        Question::Earliest | Question::Latest | Question::EndBefore(_)
+                    ) => {}
                 Some(Ok(found)) => {
                     self.open.remove(&key);
                     self.events.push_back(LookupEvent::Answer(key, found));

@@ -1,0 +1,179 @@
+//! Narrow windows and rare combinations, each set up on purpose.
+
+use std::time::Duration;
+
+use klamm_core::{Error, Event, Seek};
+use klamm_sim::{Api, Fault, Injection, SimConsumer, World};
+
+const SECOND: Duration = Duration::from_secs(1);
+const COORDINATOR_LOAD_IN_PROGRESS: i16 = 14;
+const UNKNOWN_MEMBER_ID: i16 = 25;
+
+fn world_with(partitions: i32) -> World {
+    let mut world = World::default();
+    world.cluster().create_topic("t", partitions).unwrap();
+    world
+}
+
+fn read_one(world: &mut World, consumer: &mut SimConsumer) {
+    world.cluster().append(("t", 0), ["v"]).unwrap();
+    let records = world.poll(consumer, 5 * SECOND).unwrap();
+    assert_eq!(records.len(), 1);
+    records.ack();
+}
+
+fn refuse_commits(world: &mut World, code: i16, times: u64) {
+    let refusal = Injection::new(Api::OffsetCommit, Fault::Error(code));
+    world.cluster().inject(refusal.times(times));
+}
+
+#[test]
+fn a_seek_by_time_keeps_a_record_written_while_it_is_looked_up() {
+    let mut world = world_with(1);
+    let mut consumer = world.consumer([("client.id", "a")]).unwrap();
+    consumer.assign([("t", 0)]).unwrap();
+    assert!(world.poll(&mut consumer, SECOND).unwrap().is_empty());
+    world.set_latency(&consumer, SECOND / 10);
+
+    let lookups = world.cluster().requests(Api::ListOffsets);
+    consumer
+        .seek(("t", 0), Seek::Time(world.cluster().timestamp()))
+        .unwrap();
+    let asked = |world: &mut World| world.cluster().requests(Api::ListOffsets) > lookups;
+    world
+        .run_until(SECOND, |world| asked(world).then_some(()))
+        .unwrap();
+
+    read_one(&mut world, &mut consumer);
+}
+
+#[test]
+fn a_topic_created_after_subscribing_is_read_from_its_start_even_with_latest() {
+    for by_pattern in [false, true] {
+        let mut world = World::default();
+        let settings = [
+            ("group.id", "g"),
+            ("auto.offset.reset", "latest"),
+            ("metadata.max.age.ms", "1000"),
+        ];
+        let mut consumer = world.consumer(settings).unwrap();
+        if by_pattern {
+            consumer.subscribe_pattern("t.*").unwrap();
+        } else {
+            consumer.subscribe(["t"]).unwrap();
+        }
+        assert!(world.poll(&mut consumer, SECOND / 4).unwrap().is_empty());
+
+        world.cluster().create_topic("t", 1).unwrap();
+
+        read_one(&mut world, &mut consumer);
+    }
+}
+
+#[test]
+fn a_commit_from_before_the_subscription_settles_before_the_group_is_joined() {
+    let mut world = world_with(1);
+    let mut consumer = world.consumer([("group.id", "g")]).unwrap();
+    consumer.assign([("t", 0)]).unwrap();
+    read_one(&mut world, &mut consumer);
+    refuse_commits(&mut world, COORDINATOR_LOAD_IN_PROGRESS, 4);
+
+    consumer.unsubscribe().unwrap();
+    consumer.subscribe(["t"]).unwrap();
+
+    assert!(world.poll(&mut consumer, SECOND).unwrap().is_empty());
+    assert_eq!(world.cluster().requests(Api::JoinGroup), 0);
+    assert!(world.poll(&mut consumer, 5 * SECOND).unwrap().is_empty());
+    assert_eq!(world.cluster().committed("g", ("t", 0)), Some(1));
+    assert_eq!(consumer.assignment().len(), 1);
+}
+
+#[test]
+fn being_fenced_while_leaving_keeps_a_manual_assignment() {
+    let mut world = world_with(1);
+    let mut consumer = world.consumer([("group.id", "g")]).unwrap();
+    consumer.subscribe(["t"]).unwrap();
+    read_one(&mut world, &mut consumer);
+    refuse_commits(&mut world, UNKNOWN_MEMBER_ID, 1);
+
+    consumer.unsubscribe().unwrap();
+    consumer.assign([("t", 0)]).unwrap();
+
+    let again = world.poll(&mut consumer, 5 * SECOND).unwrap();
+    assert_eq!(again.len(), 1);
+    again.ack();
+}
+
+#[test]
+fn a_member_that_is_evicted_while_its_join_is_held_stops_reading() {
+    let mut world = world_with(1);
+    world.cluster().create_topic("u", 1).unwrap();
+    let settings = [
+        ("group.id", "g"),
+        ("partition.assignment.strategy", "cooperative-sticky"),
+    ];
+    let mut consumer = world.consumer(settings).unwrap();
+    consumer.subscribe(["t"]).unwrap();
+    read_one(&mut world, &mut consumer);
+    world
+        .cluster()
+        .inject(Injection::new(Api::JoinGroup, Fault::Delay(200 * SECOND)));
+    consumer.subscribe(["t", "u"]).unwrap();
+    world.run_for(SECOND);
+    refuse_commits(&mut world, UNKNOWN_MEMBER_ID, 1);
+
+    let commit = world.wait(consumer.commit_acknowledged());
+
+    assert!(commit.unwrap_err().is_rebalanced());
+    let mut next = || world.poll_event(&mut consumer, SECOND).unwrap();
+    assert!(std::iter::from_fn(&mut next).any(|event| matches!(event, Event::Lost(_))));
+}
+
+#[test]
+fn an_application_that_rests_after_each_error_still_gets_the_healthy_partitions() {
+    let mut world = world_with(2);
+    world.cluster().append(("t", 0), ["bad"]).unwrap();
+    world.cluster().corrupt(("t", 0), 0).unwrap();
+    let mut consumer = world.consumer([("client.id", "a")]).unwrap();
+    consumer.assign([("t", 0), ("t", 1)]).unwrap();
+    let error = world.poll(&mut consumer, SECOND).unwrap_err();
+    assert!(matches!(error, Error::Corrupt { .. }), "{error}");
+
+    world.cluster().append(("t", 1), ["good"]).unwrap();
+    world.run_for(3 * SECOND);
+
+    assert_eq!(world.poll(&mut consumer, SECOND).unwrap().len(), 1);
+    assert!(world.poll(&mut consumer, SECOND).is_err());
+}
+
+#[test]
+fn records_put_back_on_paused_partitions_do_not_starve_the_others() {
+    let mut world = world_with(12);
+    for partition in 0..12 {
+        world
+            .cluster()
+            .append(("t", partition), ["v".repeat(10_000)])
+            .unwrap();
+    }
+    let mut consumer = world.consumer([("fetch.buffer.bytes", "65536")]).unwrap();
+    consumer
+        .assign((0..12).map(|partition| ("t", partition)))
+        .unwrap();
+
+    while consumer.paused().len() < 12 {
+        let records = world.poll(&mut consumer, 5 * SECOND).unwrap();
+        assert!(
+            !records.is_empty(),
+            "only {:?} were read",
+            consumer.paused()
+        );
+        consumer
+            .pause(records.iter().map(|record| record.topic_partition()))
+            .unwrap();
+        records.retry();
+    }
+
+    consumer.resume(consumer.paused()).unwrap();
+    let polls = std::iter::repeat_with(|| world.poll(&mut consumer, 5 * SECOND).unwrap().len());
+    assert_eq!(polls.take_while(|&count| count > 0).sum::<usize>(), 12);
+}
