@@ -137,6 +137,12 @@ impl<T> Cluster<T> {
         Some((self.broker_at(&route.address)?, route.lane))
     }
 
+    pub(crate) fn round_trip(&self, broker: BrokerId) -> Option<Duration> {
+        self.network
+            .peer(self.metadata.address(broker)?)?
+            .round_trip
+    }
+
     pub(crate) fn unix_millis(&self, now: Time) -> i64 {
         let (at, millis) = self.wall_clock;
         millis.saturating_add(i64::try_from((now - at).as_millis()).unwrap_or(i64::MAX))

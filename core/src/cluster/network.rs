@@ -1,6 +1,7 @@
 //! All of a client's connections: dialling, deadlines and backoff.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
 
 use bytes::Bytes;
 use fastrand::Rng;
@@ -67,12 +68,17 @@ pub(super) struct Peer {
     /// It has shaken hands and hung up on every request, as a SASL port does without a login.
     may_want_login: bool,
     pub(super) outage: Option<Outage>,
+    /// Its quickest response, which the round trip cannot exceed.
+    pub(super) round_trip: Option<Duration>,
 }
 
 pub(super) struct Outage {
     pub(super) since: Time,
     pub(super) reason: CloseReason,
 }
+
+/// A tag, with when its request was sent.
+type Timed<T> = (Time, T);
 
 pub(super) struct Network<T> {
     config: ClientConfig,
@@ -83,7 +89,7 @@ pub(super) struct Network<T> {
     fetched: Vec<Fetched>,
     peers: BTreeMap<Address, Peer>,
     routes: BTreeMap<Route, ConnId>,
-    connections: BTreeMap<ConnId, (Route, Connection<T>)>,
+    connections: BTreeMap<ConnId, (Route, Connection<Timed<T>>)>,
     outputs: VecDeque<Output>,
     notices: VecDeque<Notice<T>>,
     traffic: Traffic,
@@ -127,7 +133,7 @@ impl<T> Network<T> {
     }
 
     /// The routes in `lane`, open or still opening.
-    pub(super) fn lane(&self, lane: Lane) -> impl Iterator<Item = (&Route, &Connection<T>)> {
+    pub(super) fn lane(&self, lane: Lane) -> impl Iterator<Item = (&Route, &Connection<Timed<T>>)> {
         let all = self.connections.values().map(|(route, conn)| (route, conn));
         all.filter(move |(route, _)| route.lane == lane)
     }
@@ -137,7 +143,7 @@ impl<T> Network<T> {
         let id = self.routes.get(route).copied();
         match id.and_then(|id| Some((id, self.connections.get_mut(&id)?))) {
             Some((id, (_, connection))) => {
-                connection.send(now, request, tag);
+                connection.send(now, request, (now, tag));
                 self.flush(id);
             }
             None => self.notices.push_back(Notice::Reply(tag, Reply::Lost)),
@@ -235,13 +241,13 @@ impl<T> Network<T> {
         self.traffic
     }
 
-    fn connection(&self, route: &Route) -> Option<&Connection<T>> {
+    fn connection(&self, route: &Route) -> Option<&Connection<Timed<T>>> {
         let (_, connection) = self.connections.get(self.routes.get(route)?)?;
         Some(connection)
     }
 
     /// We close an idle socket before a broker or a load balancer does so in silence.
-    fn retire_at(&self, connection: &Connection<T>) -> Option<Time> {
+    fn retire_at(&self, connection: &Connection<Timed<T>>) -> Option<Time> {
         Some(connection.idle_since()? + self.config.max_idle)
     }
 
@@ -318,7 +324,8 @@ impl<T> Network<T> {
             info!(%address, "the broker answers again");
         }
         // Only real work ends the backoff: a broker may shake hands and then drop every request.
-        if let Some((tag, reply)) = answered {
+        if let Some(((sent_at, tag), reply)) = answered {
+            peer.round_trip = peer.round_trip.into_iter().chain([now - sent_at]).min();
             peer.backoff.reset();
             (peer.ever_served, peer.may_want_login) = (true, false);
             self.notices.push_back(Notice::Reply(tag, reply));
@@ -397,7 +404,7 @@ impl<T> Network<T> {
         self.outputs.push_back(Output::Close(id));
         let lost = connection.into_tags();
         self.notices
-            .extend(lost.map(|tag| Notice::Reply(tag, Reply::Lost)));
+            .extend(lost.map(|(_, tag)| Notice::Reply(tag, Reply::Lost)));
     }
 
     fn peer_mut(&mut self, address: &Address) -> &mut Peer {
@@ -407,6 +414,7 @@ impl<T> Network<T> {
             ever_served: false,
             may_want_login: false,
             outage: None,
+            round_trip: None,
         })
     }
 }

@@ -192,6 +192,11 @@ impl Assignment {
             lanes = self.reader.due_lanes();
         }
         for lane in lanes {
+            if let Some(round_trip) = cluster.round_trip(lane.broker()) {
+                self.reader
+                    .fetcher
+                    .set_round_trip(lane.broker(), round_trip);
+            }
             // Later lanes would take the room that this one is waiting for.
             let Some(room) = self.reader.room_for(lane) else {
                 return;

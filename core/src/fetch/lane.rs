@@ -38,8 +38,6 @@ pub(super) struct Lane {
     backoff: Backoff,
     /// When its last response came. `None` if it has been retired since, or never used.
     pub(super) used_at: Option<Time>,
-    /// No response has come sooner, so the round trip takes at most this.
-    pub(super) fastest: Option<Duration>,
     /// How many partitions with a backlog to ask about. A broker opens the log of each, even after
     /// the response is full, so asking about many more than will fit only slows it down.
     breadth: usize,
@@ -60,7 +58,6 @@ impl Lane {
             in_flight: None,
             backoff,
             used_at: None,
-            fastest: None,
             breadth: NARROWEST,
         }
     }
@@ -169,7 +166,6 @@ impl Lane {
         let answered = response.is_some();
         let mut progressed = false;
         if let Some(response) = response {
-            self.fastest = self.fastest.into_iter().chain([elapsed]).min();
             progressed = self.accept(context, cursors, &sent, response, events);
         } else {
             self.session.restart();

@@ -201,6 +201,13 @@ impl Fetcher {
         }
     }
 
+    /// Tells how far away a broker with a due lane is. A distant one is asked for more at a time.
+    pub fn set_round_trip(&mut self, broker: BrokerId, round_trip: Duration) {
+        if let Some(source) = self.sources.get_mut(&broker) {
+            source.round_trip = round_trip;
+        }
+    }
+
     /// `broker` cannot be reached, so partitions that follow it go back to their leaders.
     pub fn handle_unreachable(&mut self, now: Time, broker: BrokerId) {
         self.cursors

@@ -25,11 +25,8 @@ const TAIL_BYTES: usize = 1 << 20;
 /// headers, one of this size fills a huge page.
 const NEAR_WINDOW: usize = (2 << 20) - (32 << 10);
 
-/// A busy broker on the same machine can take this long over a response.
-const NEAR_RESPONSE: Duration = Duration::from_millis(4);
-
-/// A distant broker is asked for what this many bytes a second would bring in the time beyond that.
-const ASSUMED_RATE: f64 = 2e9;
+/// A distant broker is asked for what this many bytes a second would bring in one round trip.
+const ASSUMED_RATE: f64 = 1e9;
 
 /// How many responses may wait for the application, or be in flight, per broker with a backlog.
 const PREFETCH_DEPTH: usize = 6;
@@ -38,6 +35,7 @@ const PREFETCH_DEPTH: usize = 6;
 #[derive(Clone, Debug)]
 pub(super) struct Source {
     pub(super) lanes: [Lane; 3],
+    pub(super) round_trip: Duration,
     has_backlog: bool,
 }
 
@@ -54,6 +52,7 @@ impl Source {
     pub(super) fn new(mut backoff: impl FnMut() -> Backoff) -> Self {
         Self {
             lanes: std::array::from_fn(|_| Lane::new(backoff())),
+            round_trip: Duration::ZERO,
             has_backlog: false,
         }
     }
@@ -170,9 +169,7 @@ pub(super) fn response_size(
     }
 
     let window = |source: &Source| {
-        let fastest = source.lanes.iter().filter_map(|lane| lane.fastest).min();
-        let distance = fastest.unwrap_or_default().saturating_sub(NEAR_RESPONSE);
-        let wanted = ((distance.as_secs_f64() * ASSUMED_RATE) as usize).max(NEAR_WINDOW);
+        let wanted = ((source.round_trip.as_secs_f64() * ASSUMED_RATE) as usize).max(NEAR_WINDOW);
         wanted.min(settings.memory / 6).min(settings.max_bytes)
     };
     let size = window(sources.get(&lane.broker)?);

@@ -286,7 +286,13 @@ impl Kip848 {
                 let id = TopicId::from_wire(topic.topic_id)?;
                 Some((id, topic.partitions.into_iter().collect()))
             });
-            self.target = Some(target.collect());
+            let target: ById = target.collect();
+            // The coordinator waits to hear that we lack what it took back, even if we never had it.
+            let keeps = |(id, had): (_, &BTreeSet<i32>)| {
+                target.get(id).is_some_and(|now| had.is_subset(now))
+            };
+            self.told_held &= self.target.iter().flatten().all(keeps);
+            self.target = Some(target);
             self.unreconciled = true;
         }
     }

@@ -165,9 +165,14 @@ impl Classic {
     }
 
     pub(super) fn handle_fenced(&mut self, member: &mut Member, error: ResponseError) {
-        // During a join, the commit merely raced the next generation.
-        if matches!(self.state, State::Stable { .. } | State::Leaving) {
+        // During a join, a stale generation only means that the commit raced the next one.
+        let is_gone = error == ResponseError::UnknownMemberId;
+        if is_gone || matches!(self.state, State::Stable { .. } | State::Leaving) {
             self.handle_eviction(member, error);
+        }
+        // The coordinator would have answered by now, so the connection must have died in silence.
+        if is_gone && member.in_flight.is_some_and(|sent| is_held(sent.api)) {
+            member.events.push_back(GroupEvent::HangUp);
         }
     }
 
