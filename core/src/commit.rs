@@ -180,6 +180,21 @@ impl Committer {
         }
     }
 
+    /// Fails what is waiting for topics that `is_gone` picks, by name and by the id that was read.
+    ///
+    /// To an older broker a commit only names its topic, and would land on a new one of that name.
+    pub fn forget_topics(&mut self, is_gone: impl Fn(&Topic, Option<TopicId>) -> bool) {
+        for commit in &mut self.queue {
+            let gone = commit
+                .waiting
+                .extract_if(.., |at, entry| is_gone(&at.topic, entry.topic_id));
+            commit.results.extend(gone.map(|(at, _)| {
+                let topic = at.topic.clone();
+                (at, Err(Error::UnknownTopic { topic }))
+            }));
+        }
+    }
+
     /// Fails everything that is waiting.
     pub fn abandon(&mut self, error: &Error) {
         self.queue.iter_mut().for_each(|commit| commit.fail(error));

@@ -138,6 +138,15 @@ impl Metadata {
             .map(|(topic, _)| topic)
     }
 
+    /// Whether the topic that had this name and `id` is known to have been deleted.
+    pub(crate) fn is_gone(&self, topic: &Topic, id: Option<TopicId>) -> bool {
+        let replaced = id
+            .zip(self.topic_id(topic))
+            .is_some_and(|(old, new)| old != new);
+        let deleted = self.refusal(topic) == Some(ResponseError::UnknownTopicOrPartition);
+        replaced || deleted && id.is_some()
+    }
+
     /// Whether [`Self::topics`] has every topic that there is.
     pub(crate) fn lists_all(&self) -> bool {
         self.lists_all

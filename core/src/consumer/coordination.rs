@@ -123,6 +123,12 @@ impl Coordination {
         self.route_events(stage);
         self.commits
             .handle_timeout(stage.now, &mut stage.assignment.reader);
+        if self.commits.committer.has_request(stage.now) {
+            let metadata = &stage.cluster.metadata;
+            self.commits
+                .committer
+                .forget_topics(|topic, id| metadata.is_gone(topic, id));
+        }
     }
 
     /// Acts on everything that the two machines have to say, until they have nothing more.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use klamm_core::{Error, Event, Seek};
-use klamm_sim::{Api, Fault, Injection, SimConsumer, World};
+use klamm_sim::{Api, ClusterConfig, Fault, Injection, Release, SimConsumer, World};
 
 const SECOND: Duration = Duration::from_secs(1);
 const COORDINATOR_LOAD_IN_PROGRESS: i16 = 14;
@@ -86,6 +86,27 @@ fn a_commit_from_before_the_subscription_settles_before_the_group_is_joined() {
     assert!(world.poll(&mut consumer, 5 * SECOND).unwrap().is_empty());
     assert_eq!(world.cluster().committed("g", ("t", 0)), Some(1));
     assert_eq!(consumer.assignment().len(), 1);
+}
+
+#[test]
+fn a_commit_by_name_is_not_retried_onto_a_recreated_topic() {
+    let mut world = World::new(ClusterConfig {
+        release: Release::V3_3,
+        ..ClusterConfig::default()
+    });
+    world.cluster().create_topic("t", 1).unwrap();
+    let mut consumer = world
+        .consumer([("group.id", "g"), ("metadata.max.age.ms", "100")])
+        .unwrap();
+    consumer.subscribe(["t"]).unwrap();
+    read_one(&mut world, &mut consumer);
+    refuse_commits(&mut world, COORDINATOR_LOAD_IN_PROGRESS, 4);
+
+    world.cluster().delete_topic("t").unwrap();
+    assert!(world.poll(&mut consumer, SECOND).unwrap().is_empty());
+    world.cluster().create_topic("t", 1).unwrap();
+
+    read_one(&mut world, &mut consumer);
 }
 
 #[test]
