@@ -15,7 +15,10 @@ use crate::{
 
 /// How long a task may find records ready before it yields. A backlog would otherwise starve the
 /// executor's other tasks, of which the driver may be one.
-const TURN: Duration = Duration::from_millis(1);
+///
+/// It is well below the time that a fetch takes, because a thread in `smol::block_on` may be the
+/// one that looks for the driver's socket events, and does so only between polls.
+const TURN: Duration = Duration::from_micros(150);
 
 /// A Kafka consumer. It derefs to a [`ConsumerHandle`], which has every call that is not here and
 /// can be cloned for other tasks.
