@@ -137,11 +137,16 @@ impl Table {
             };
             partition.standing_since = self.now;
             self.index.waiting_bytes -= waiting_before;
+            let events_before = self.index.events.len();
             self.index
                 .settle(self.now, self.max_unacknowledged, &name, partition);
             records += parcel.chunk.len();
             bytes += parcel.chunk.size();
             parts.push(Part::new(name, partition.stamp, parcel));
+            // Its later records must not overtake the news that it had caught up here.
+            if self.index.events.len() > events_before && partition.standing.deliverable {
+                break;
+            }
         }
         parts
     }
