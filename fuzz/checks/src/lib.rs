@@ -10,9 +10,11 @@ mod framing;
 mod records;
 mod responses;
 pub mod rig;
+mod simulation;
 
 pub use self::assignment::assignment;
 pub use self::config::config;
 pub use self::framing::framing;
 pub use self::records::records;
 pub use self::responses::responses;
+pub use self::simulation::simulation;

@@ -160,7 +160,8 @@ impl Reader {
                 assert_eq!(slice.from(), at);
                 let size = slice.size();
                 let decoded = slice.decode(&self.limits, &pool);
-                let bound = self.limits.max_batch.saturating_add(self.limits.output);
+                // Plain batches among compressed ones are copied, whatever their size.
+                let bound = (self.limits.max_batch).saturating_add(self.limits.output + size);
                 assert!(pool.lent() / 2 <= bound.max(32 << 10), "{}", pool.lent());
                 for chunk in decoded.chunks {
                     assert_eq!(chunk.from(), at);

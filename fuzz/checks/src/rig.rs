@@ -50,6 +50,8 @@ pub struct Member {
     pub consumer: Poller,
     /// The driver's end.
     pub engine: Engine,
+    /// Every connection that the engine has asked for.
+    pub conns: Vec<ConnId>,
     /// Whether the engine has said [`Output::Done`].
     pub is_done: bool,
 }
@@ -97,6 +99,7 @@ impl Rig {
         self.members.push(Member {
             consumer,
             engine,
+            conns: Vec::new(),
             is_done: false,
         });
         Ok(&mut self.members[index].consumer)
@@ -215,6 +218,7 @@ impl Rig {
     }
 
     fn dial(&mut self, member: usize, conn: ConnId, address: &str, link: Link) {
+        self.members[member].conns.push(conn);
         let broker = self.cluster.addresses().find(|(_, at)| at == address);
         let outcome = match broker.and_then(|(broker, _)| self.cluster.connect(broker)) {
             Some(id) => {

@@ -38,3 +38,8 @@ fn the_records_corpus_passes() {
 fn the_responses_corpus_passes() {
     replay("responses", klamm_fuzz_checks::responses);
 }
+
+#[test]
+fn the_simulation_corpus_passes() {
+    replay("simulation", klamm_fuzz_checks::simulation);
+}
