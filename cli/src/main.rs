@@ -2,6 +2,8 @@
 
 mod connection;
 mod consume;
+mod demo;
+mod sim;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -24,6 +26,12 @@ struct Arguments {
 enum Command {
     /// Print the records of topics
     Consume(consume::Consume),
+    /// Serve a simulated cluster on loopback
+    Sim(sim::Sim),
+    /// Kill a consumer and watch another take over, with no broker to install
+    Demo,
+    #[command(hide = true)]
+    DemoWorker(demo::Worker),
 }
 
 fn main() -> ExitCode {
@@ -41,6 +49,9 @@ fn main() -> ExitCode {
 
     let outcome = match arguments.command {
         Command::Consume(consume) => consume.run(),
+        Command::Sim(sim) => sim.run(),
+        Command::Demo => demo::run(),
+        Command::DemoWorker(worker) => worker.run(),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

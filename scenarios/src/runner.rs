@@ -48,7 +48,7 @@ impl Case {
         let mut cases = Vec::new();
         for (on_kafka, _) in backends.into_iter().filter(|(_, wanted)| *wanted) {
             for &protocol in &scenario.protocols {
-                cases.extend(Driver::ALL.iter().map(|&driver| Self {
+                cases.extend(scenario.drivers.iter().map(|&driver| Self {
                     scenario: scenario.clone(),
                     on_kafka,
                     protocol,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use klamm_testkit::GroupProtocol;
 
-use crate::World;
+use crate::{Driver, World};
 
 /// A function to run over the matrix. It takes its name from that function.
 #[derive(Clone, Debug)]
@@ -14,6 +14,7 @@ pub struct Scenario {
     pub(crate) name: &'static str,
     pub(crate) body: &'static dyn Body,
     pub(crate) protocols: Vec<Option<GroupProtocol>>,
+    pub(crate) drivers: &'static [Driver],
     pub(crate) site: Site,
     pub(crate) session: Duration,
     pub(crate) on_sim: bool,
@@ -49,6 +50,7 @@ impl Scenario {
             name: path.split_once("::").map_or(path, |(_crate, rest)| rest),
             body: Box::leak(Box::new(body)),
             protocols: vec![None],
+            drivers: Driver::ALL,
             site: Site::Shared,
             session: Duration::from_secs(45),
             on_sim: true,
@@ -69,6 +71,12 @@ impl Scenario {
     /// Runs under this protocol alone.
     pub fn only(mut self, protocol: GroupProtocol) -> Self {
         self.protocols = vec![Some(protocol)];
+        self
+    }
+
+    /// For a scenario in which the driver plays no part.
+    pub fn one_driver(mut self) -> Self {
+        self.drivers = &Driver::ALL[..1];
         self
     }
 
