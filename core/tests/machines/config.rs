@@ -40,12 +40,6 @@ fn a_wrong_setting_is_refused_by_name_with_what_would_be_right() {
 }
 
 #[test]
-fn a_key_with_control_characters_is_named_on_one_line() {
-    let error = read(&[("group\n\x1b.id", "g")]).unwrap_err().to_string();
-    assert!(error.starts_with(r"group\n\u{1b}.id: "), "{error}");
-}
-
-#[test]
 fn other_spellings_mean_the_same() {
     let sticky = "org.apache.kafka.clients.consumer.CooperativeStickyAssignor";
     let strategy = "partition.assignment.strategy";

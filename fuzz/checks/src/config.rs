@@ -10,6 +10,8 @@ use crate::rig::{Rig, TOPIC};
 pub fn config(data: &[u8]) -> Result<()> {
     let text = String::from_utf8_lossy(data);
     let pairs = text.lines().filter_map(|line| line.split_once('='));
+    // These keys name files, and a path that the fuzzer made up must not be opened.
+    let pairs = pairs.filter(|(key, _)| !key.contains(".location"));
     let pairs: Vec<_> = pairs.collect();
 
     let mut rig = Rig::new(ClusterConfig::default());

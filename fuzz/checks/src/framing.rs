@@ -34,7 +34,8 @@ pub fn framing(data: &[u8]) -> Result<()> {
     assert_eq!(frames, expected);
     match outcome {
         Ok(()) => assert!(!is_refused),
-        Err(reason) => assert!(is_refused && matches!(reason, CloseReason::Protocol(_))),
+        Err(CloseReason::Protocol(_) | CloseReason::Tls(_)) => assert!(is_refused),
+        Err(other) => panic!("{other}"),
     }
 
     let mut written = Vec::new();
