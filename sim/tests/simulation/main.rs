@@ -3,4 +3,5 @@
 mod kit;
 mod races;
 mod regressions;
+mod scripted;
 mod seeds;
