@@ -403,17 +403,17 @@ impl Run<'_> {
     /// Writes one more record to each partition, and waits until it is finished and committed.
     fn catch_up(&mut self) -> Checked {
         let deadline = self.stage.world.now() + PATIENCE;
-        let mut behind = Vec::new();
-        for partition in self.cluster().partitions() {
-            let message = self.producer.next(false);
-            let written = self.cluster().append(&partition, [message]);
-            behind.push((
-                partition,
-                written.map_err(|it| Invariant::Errors.broken(it))?.end,
-            ));
-        }
-        self.stage.oracle.follow_logs(self.stage.world.cluster());
+        let mut behind: Vec<_> = self.cluster().partitions().into_iter().map(|it| (it, 0)).collect();
         loop {
+            // A record that a seek to the end has skipped proves nothing, so another is written.
+            for (partition, end) in &mut behind {
+                if self.stage.oracle.is_waived(partition, *end - 1) {
+                    let message = self.producer.next(false);
+                    let written = self.cluster().append(&*partition, [message]);
+                    *end = written.map_err(|it| Invariant::Errors.broken(it))?.end;
+                }
+            }
+            self.stage.oracle.follow_logs(self.stage.world.cluster());
             let now = self.stage.world.now();
             if self.apps.iter().all(Option::is_none) {
                 self.start(0)?;

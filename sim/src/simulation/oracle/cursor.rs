@@ -166,10 +166,8 @@ impl Cursor {
     pub(super) fn jump(&mut self, gap: &Gap, facts: &mut Facts<'_>, stamp: u64) -> Checked {
         let (from, to) = (gap.from.offset().get(), gap.to.offset().get());
         let history = facts.history;
-        if gap.cause != GapCause::TopicRecreated {
-            self.resolve(from, facts)?;
-            self.check_reached(from, history)?;
-        }
+        // A gap may be seen long after it arose, so later answers cannot tell where reading began.
+if gap.cause != GapCause::TopicRecreated { self.check_reached(from, history)?; }
         let mut listed = facts.answers.listed.iter();
         let by_policy = listed.any(|(question, at)| facts.policy.contains(question) && *at >= to);
         let is_true = match gap.cause {

@@ -46,7 +46,7 @@ pub(super) struct History {
     cuts: Vec<(Era, i64)>,
     corrupt: Vec<Range<i64>>,
     /// An application has chosen to skip what is below this.
-    waived_below: i64,
+    pub(super) waived_below: i64,
     /// Everything below this was finished when the partition was last handed over.
     pub(super) handed_over: i64,
     /// An application has moved the position or the commit itself.

@@ -122,6 +122,11 @@ impl Oracle {
         history.first_unfinished(i64::MAX, history.era(i32::MAX))
     }
 
+    /// Whether an application has chosen to skip this offset.
+    pub(super) fn is_waived(&self, partition: &TopicPartition, offset: i64) -> bool {
+        (self.histories.get(partition)).is_some_and(|history| offset < history.waived_below)
+    }
+
     pub(super) fn is_corrupt(
         &self,
         partition: &TopicPartition,
