@@ -15,6 +15,9 @@ use crate::{Error, Result, Topic};
 /// Readers ignore what comes after an assignment, since later versions add fields there.
 const NOTE: &[u8] = b"klamm";
 
+/// Enough for every member to have collected its assignment, which an earlier round would prevent.
+const HEARTBEATS_BEFORE_NEXT_ROUND: u8 = 3;
+
 #[derive(Clone, Debug)]
 pub(super) struct Leadership {
     assignor: Arc<dyn Assignor>,
@@ -26,6 +29,9 @@ pub(super) struct Leadership {
     /// Fingerprints of the partition counts that the assignment was made from, and of the latest.
     assigned_from: u32,
     observed: u32,
+    /// Counts heartbeats down while a static member owes the group another round. Should it restart
+    /// first, it steps back into this one, and what it gave up would never get an owner.
+    next_round_in: Option<u8>,
 }
 
 impl Leadership {
@@ -67,6 +73,7 @@ impl Leadership {
             static_id,
             assigned_from: 0,
             observed: 0,
+            next_round_in: None,
         })
     }
 
@@ -87,12 +94,19 @@ impl Leadership {
         }
         let assignments = assignor::assign(self.assignor.as_ref(), &members, &self.counts(all))
             .map_err(|error| Error::Misuse(error.to_string()))?;
+        let owes_a_round = members.iter().zip(&assignments).any(|(member, share)| {
+            member.instance_id.is_some() && !member.subscription.owned.is_subset(&share.partitions)
+        });
+        let mut note = self.assigned_from;
+        if owes_a_round && self.assignor.is_cooperative() {
+            self.next_round_in = Some(HEARTBEATS_BEFORE_NEXT_ROUND);
+            // If the leader restarts too, it finds a fingerprint that does not match.
+            note = !note;
+        }
         let pairs = members.into_iter().zip(assignments).map(|(member, share)| {
             let mut bytes = share.encode();
             if self.static_id.as_ref() == Some(&member.id) {
-                bytes = [&bytes, NOTE, &self.assigned_from.to_be_bytes()]
-                    .concat()
-                    .into();
+                bytes = [&bytes, NOTE, &note.to_be_bytes()].concat().into();
             }
             (member.id, bytes)
         });
@@ -104,6 +118,7 @@ impl Leadership {
     pub(super) fn recall(&mut self, assignment: &[u8]) {
         if let Some((rest, fingerprint)) = assignment.split_last_chunk()
             && rest.ends_with(NOTE)
+            && self.next_round_in.is_none()
         {
             self.assigned_from = u32::from_be_bytes(*fingerprint);
         }
@@ -118,8 +133,12 @@ impl Leadership {
         self.observed = crc_fast::crc32_iscsi(text.as_bytes());
     }
 
+    pub(super) fn note_heartbeat(&mut self) {
+        self.next_round_in = self.next_round_in.map(|left| left.saturating_sub(1));
+    }
+
     pub(super) fn is_outdated(&self) -> bool {
-        self.observed != self.assigned_from
+        self.observed != self.assigned_from || self.next_round_in == Some(0)
     }
 
     fn counts(&self, all: &BTreeMap<Topic, TopicShape>) -> BTreeMap<Topic, i32> {

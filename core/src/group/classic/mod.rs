@@ -329,6 +329,12 @@ impl Classic {
         if matches!(error, None | Some(ResponseError::RebalanceInProgress)) {
             member.renew_session(sent.at, member.settings.heartbeat_interval());
         }
+        if let (Some(leadership), State::Stable { must_rejoin }) =
+            (&mut self.leadership, &mut self.state)
+        {
+            leadership.note_heartbeat();
+            *must_rejoin |= leadership.is_outdated();
+        }
         error.map_or(Ok(()), Err)
     }
 
