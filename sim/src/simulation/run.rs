@@ -403,7 +403,12 @@ impl Run<'_> {
     /// Writes one more record to each partition, and waits until it is finished and committed.
     fn catch_up(&mut self) -> Checked {
         let deadline = self.stage.world.now() + PATIENCE;
-        let mut behind: Vec<_> = self.cluster().partitions().into_iter().map(|it| (it, 0)).collect();
+        let mut behind: Vec<_> = self
+            .cluster()
+            .partitions()
+            .into_iter()
+            .map(|it| (it, 0))
+            .collect();
         loop {
             // A record that a seek to the end has skipped proves nothing, so another is written.
             for (partition, end) in &mut behind {

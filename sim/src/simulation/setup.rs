@@ -12,7 +12,8 @@ pub(super) const TOPICS: [&str; 2] = ["orders", "refunds"];
 pub(super) const SESSION_TIMEOUT: Duration = Duration::from_secs(3);
 pub(super) const MAX_POLL_INTERVAL: Duration = Duration::from_secs(4);
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_millis(1500);
-pub(super) const API_TIMEOUT: Duration = Duration::from_secs(5);
+/// Below the session timeout, or losing its partitions would always end a commit first.
+pub(super) const API_TIMEOUT: Duration = Duration::from_secs(2);
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
 
 /// The cluster, and the settings that all consumers share.

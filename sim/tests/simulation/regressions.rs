@@ -1,9 +1,11 @@
-//! Behaviours that a generated scenario once found missing.
+//! Situations that few generated scenarios reach.
 
 use std::time::Duration;
 
 use klamm_core::{Event, TopicPartition};
-use klamm_sim::{Api, Assignor, Compression, Failure, Release, Scenario, Setup, Step, World};
+use klamm_sim::{
+    Api, Assignor, Call, Compression, Failure, Fault, Injection, Scenario, Setup, Step, World,
+};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -13,7 +15,7 @@ fn world_with(partitions: i32) -> World {
     world
 }
 
-/// One consumer of one partition in each topic. With seed 0, wake-ups are checked at every moment.
+/// One consumer of one partition in each topic.
 fn alone(assignor: Assignor, brokers: u8) -> Setup {
     Setup {
         assignor,
@@ -30,33 +32,39 @@ fn wait(millis: u32) -> Step {
     }
 }
 
-fn append(partition: u8) -> Step {
+fn append(partition: u8, batches: u8, large: bool) -> Step {
     Step::Append {
         partition,
-        batches: 1,
+        batches,
         records: 5,
-        large: false,
+        large,
         codec: Compression::None,
         transaction: None,
     }
 }
 
+/// Tries several timings. With a seed that is a multiple of 8, wake-ups are checked at every moment.
 fn play(setup: Setup, steps: impl Into<Vec<Step>>) -> Result<(), Failure> {
-    Scenario {
-        setup,
-        steps: steps.into(),
-    }
-    .run()
-    .map(drop)
+    let steps = steps.into();
+    (0..64).step_by(8).try_for_each(|seed| {
+        let (setup, steps) = (Setup { seed, ..setup }, steps.clone());
+        Scenario { setup, steps }.run().map(drop)
+    })
 }
 
 #[test]
 fn caught_up_names_the_position_after_all_that_was_delivered() -> Result<(), Failure> {
-    let setup = Setup {
-        slow_decoding: true,
-        ..alone(Assignor::Range, 1)
-    };
-    play(setup, [wait(20), append(1), append(1)])
+    let (stall, append) = (
+        Step::Stall {
+            consumer: 0,
+            millis: 100,
+        },
+        append(1, 1, false),
+    );
+    play(
+        alone(Assignor::Range, 1),
+        [wait(20), stall, append, wait(5), append, wait(200)],
+    )
 }
 
 #[test]
@@ -68,11 +76,10 @@ fn a_recreated_topic_is_not_read_until_the_coordinator_assigns_it() {
     consumer.subscribe(["t"]).unwrap();
     assert!(world.poll(&mut consumer, SECOND).unwrap().is_empty());
 
-    let silence = klamm_sim::Fault::Delay(5 * SECOND);
-    world.cluster().inject(klamm_sim::Injection::new(
-        Api::ConsumerGroupHeartbeat,
-        silence,
-    ));
+    let silence = Fault::Delay(5 * SECOND);
+    world
+        .cluster()
+        .inject(Injection::new(Api::ConsumerGroupHeartbeat, silence));
     world.cluster().recreate_topic("t").unwrap();
     world.cluster().append(("t", 0), ["new"]).unwrap();
 
@@ -104,23 +111,89 @@ fn a_static_leader_rebalances_on_restart_only_if_partitions_were_added() {
 
 #[test]
 fn a_retired_lane_closes_its_session_while_another_is_being_closed() -> Result<(), Failure> {
-    let stall = Step::Stall {
-        consumer: 0,
-        millis: 8000,
+    let setup = Setup {
+        consumers: 2,
+        partitions: 4,
+        ..alone(Assignor::ServerUniform, 2)
     };
-    play(
-        alone(Assignor::ServerUniform, 3),
-        [wait(1000), stall, wait(10_000)],
-    )
+    let (stop, crash) = (
+        Step::ToggleBroker { broker: 0 },
+        Step::Crash { consumer: 0 },
+    );
+    play(setup, [wait(780), stop, wait(2340), crash, wait(4000)])
 }
 
 #[test]
 fn a_follower_with_no_known_address_costs_one_backoff() -> Result<(), Failure> {
     let setup = Setup {
         racks: true,
-        release: Release::V4_4,
+        partitions: 2,
         ..alone(Assignor::ServerUniform, 2)
     };
     let toggle = Step::ToggleBroker { broker: 0 };
-    play(setup, [wait(1000), toggle, wait(4000), toggle, wait(1000)])
+    play(setup, [wait(1716), toggle, wait(4346), toggle])
+}
+
+#[test]
+fn a_partition_that_a_static_member_gave_up_before_restarting_finds_an_owner() -> Result<(), Failure>
+{
+    let setup = Setup {
+        static_members: true,
+        ..alone(Assignor::CooperativeSticky, 1)
+    };
+    let (stall, start) = (
+        Step::Stall {
+            consumer: 0,
+            millis: 4500,
+        },
+        Step::Start { consumer: 1 },
+    );
+    play(setup, [stall, wait(1000), start])
+}
+
+#[test]
+fn a_stalled_application_buffers_no_more_than_its_budget() -> Result<(), Failure> {
+    let setup = Setup {
+        small_memory: true,
+        ..alone(Assignor::Range, 1)
+    };
+    let stall = Step::Stall {
+        consumer: 0,
+        millis: 2000,
+    };
+    play(setup, [wait(100), stall, append(0, 60, true), wait(1000)])
+}
+
+#[test]
+fn a_member_that_is_cut_off_from_its_coordinator_stops_reading() -> Result<(), Failure> {
+    let (moved, block) = (
+        Step::MoveCoordinator { broker: 1 },
+        Step::Block {
+            consumer: 0,
+            broker: 1,
+            millis: 9000,
+        },
+    );
+    play(
+        alone(Assignor::Range, 2),
+        [moved, wait(1000), block, wait(4000), wait(4000)],
+    )
+}
+
+#[test]
+fn a_commit_that_keeps_being_refused_ends_by_its_deadline() -> Result<(), Failure> {
+    const LOADING: i16 = 14;
+    let refuse = Step::Inject {
+        api: Api::OffsetCommit,
+        fault: Fault::Error(LOADING),
+        times: 50,
+    };
+    let commit = Step::Call {
+        consumer: 0,
+        call: Call::Commit,
+    };
+    play(
+        alone(Assignor::Range, 1),
+        [refuse, wait(100), commit, wait(5000)],
+    )
 }

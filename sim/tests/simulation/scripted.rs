@@ -43,10 +43,8 @@ fn a_member_that_was_frozen_past_its_session_hears_of_the_loss_first() {
 
     world.freeze(&consumer, 50 * SECOND);
     world.run_for(50 * SECOND);
-    let events = std::iter::from_fn(|| world.poll_event(&mut consumer, SECOND).unwrap());
-    let first = events
-        .into_iter()
-        .find(|it| !matches!(it, Event::CaughtUp(_)));
+    let mut events = std::iter::from_fn(|| world.poll_event(&mut consumer, SECOND).unwrap());
+    let first = events.find(|it| !matches!(it, Event::CaughtUp(_)));
     assert!(matches!(first, Some(Event::Lost(_))), "{first:?}");
 }
 

@@ -167,7 +167,9 @@ impl Cursor {
         let (from, to) = (gap.from.offset().get(), gap.to.offset().get());
         let history = facts.history;
         // A gap may be seen long after it arose, so later answers cannot tell where reading began.
-if gap.cause != GapCause::TopicRecreated { self.check_reached(from, history)?; }
+        if gap.cause != GapCause::TopicRecreated {
+            self.check_reached(from, history)?;
+        }
         let mut listed = facts.answers.listed.iter();
         let by_policy = listed.any(|(question, at)| facts.policy.contains(question) && *at >= to);
         let is_true = match gap.cause {
