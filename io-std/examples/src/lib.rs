@@ -31,6 +31,7 @@ pub fn running() -> bool {
 
 /// Has the manual's snippets compiled.
 #[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/groups.md")]
 #[doc = include_str!("../../../docs/offsets.md")]
 struct Manual;
