@@ -30,3 +30,8 @@ pub use simulation::{
 };
 pub use violation::{Invariant, Violation};
 pub use world::{SimConsumer, World};
+
+/// Has the manual's snippets compiled.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/simulator.md")]
+struct Manual;

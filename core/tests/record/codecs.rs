@@ -127,7 +127,8 @@ fn a_bomb_is_refused_at_the_limit_exactly() {
         for limit in [0, 1000, records.len() - 1] {
             let corruption = read(limit).corrupt.unwrap();
             assert_eq!(corruption.cause(), &CorruptionCause::TooLarge { limit });
-            assert!(corruption.to_string().contains(&format!("{limit} bytes")));
+            let named = format!("receive.message.max.bytes ({limit})");
+            assert!(corruption.to_string().contains(&named), "{corruption}");
         }
     }
 }
