@@ -17,12 +17,12 @@ mod team;
 use klamm_scenarios::Scenario;
 
 pub(crate) fn all() -> Vec<Scenario> {
-    let files = [
+    let on_every_driver = [closing::all(), liveness::all()];
+    // The rest are decisions of the core, and too slow to repeat for each driver.
+    let on_one = [
         assignors::all(),
-        closing::all(),
         failover::all(),
         handover::all(),
-        liveness::all(),
         migration::all(),
         mixed::all(),
         patterns::all(),
@@ -30,5 +30,6 @@ pub(crate) fn all() -> Vec<Scenario> {
         statics::all(),
         subscription::all(),
     ];
-    files.into_iter().flatten().collect()
+    let on_one = on_one.into_iter().flatten().map(Scenario::one_driver);
+    (on_every_driver.into_iter().flatten().chain(on_one)).collect()
 }
