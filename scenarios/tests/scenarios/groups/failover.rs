@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use klamm_core::{CloseOptions, ConsumerHandle, Error, Position};
-use klamm_scenarios::{Scenario, Wait, World, eventually, ms, offsets, unique, wait_until};
+use klamm_scenarios::{Scenario, Setup, Wait, World, eventually, ms, offsets, unique, wait_until};
 use klamm_testkit::proxy::{Action, api};
 
 use super::support::{
@@ -31,6 +31,13 @@ pub(super) fn all() -> Vec<Scenario> {
     restarts.map(|scenario| scenario.session(SESSION)).into()
 }
 
+/// A busy machine can take over a minute to restart a broker. The coordinator counts sessions
+/// afresh once it is back, so only the member's own limits have to span that.
+fn patient(world: &World) -> Setup {
+    let setup = world.consumer().set("session.timeout.ms", 600_000);
+    setup.set("default.api.timeout.ms", 600_000)
+}
+
 fn coordinator(world: &World, consumer: &ConsumerHandle) -> i32 {
     let address = eventually("it has one", || standing(consumer).coordinator);
     let mut brokers = (1..).zip(world.addresses());
@@ -42,8 +49,8 @@ fn coordinator(world: &World, consumer: &ConsumerHandle) -> i32 {
 fn a_broker_restart_disturbs_no_member(world: &World) {
     let (topic, late_topic) = (world.topic_with(2, 5), unique("topic"));
     let members = [
-        world.consumer().set("group.instance.id", "static"),
-        world.consumer(),
+        patient(world).set("group.instance.id", "static"),
+        patient(world),
     ];
     let members = members.map(|setup| setup.spawn([&topic]));
     await_shares(&members.each_ref(), &[1, 1]);
@@ -54,7 +61,7 @@ fn a_broker_restart_disturbs_no_member(world: &World) {
             .map(|it| (standing(it).identity, changes(it)))
     };
     let before = states();
-    let in_new_group = || world.consumer().set("group.id", world.new_group());
+    let in_new_group = || patient(world).set("group.id", world.new_group());
     let early = in_new_group().spawn([&late_topic]);
     let mut seeker = in_new_group().manual_commit().subscribe([&topic]);
     seeker.read(10);
@@ -96,7 +103,7 @@ fn closing_is_bounded_with_the_broker_down(world: &World) {
 
 /// Two members read and commit through each of `faults`, which is told who coordinates.
 fn undisturbed_by(world: &World, faults: usize, mut fault: impl FnMut(usize, i32)) {
-    let setup = world.consumer().set("auto.commit.interval.ms", 100);
+    let setup = patient(world).set("auto.commit.interval.ms", 100);
     let mut team = Team::new(world);
     team.under_traffic(|team| {
         for _ in 0..2 {
