@@ -173,6 +173,13 @@ impl Consumer {
                 "{partition} has not stopped at a corrupt batch"
             )));
         };
+        // The damage may have reached the batch's epoch, which no CRC covers.
+        let newest = self
+            .cluster
+            .metadata
+            .leader(partition)
+            .and_then(|leader| leader.epoch);
+        let to = to.with_leader_epoch(to.leader_epoch().filter(|&epoch| Some(epoch) <= newest));
         reader.jump(partition, from, to, GapCause::Skipped);
         self.outbox
             .retract_errors(|error| error.partition() == Some(partition));

@@ -144,13 +144,20 @@ impl Starts {
         partition: &TopicPartition,
         at: Option<Position>,
     ) {
-        scene.lookups.cancel_for(partition);
-        match at {
-            Some(at) => {
+        match (at, scene.lookups.cancel_for(partition)) {
+            (Some(at), _) => {
                 let purpose = Purpose::Reset(at.offset(), GapCause::TopicRecreated);
                 self.apply_policy(scene, partition, purpose);
             }
-            None => self.assigned(scene, partition),
+            // A seek, or the gap of an earlier recreation, is still owed: of the new topic.
+            (None, Some(key)) if key.asker != Asker::Partition(Purpose::Assignment) => {
+                let question = match key.question {
+                    Question::TimeOr(millis, _) => Question::EndBefore(millis),
+                    other => other,
+                };
+                scene.lookups.ask(partition, key.asker, question);
+            }
+            (None, _) => self.assigned(scene, partition),
         }
     }
 

@@ -60,7 +60,13 @@ impl Corruption {
             (CorruptionCause::Crc { .. }, None) => by_delta.min(by_count),
             _ => by_delta,
         };
-        Self::new(from, Some(end.min(following.unwrap_or(end))), cause)
+        let mut this = Self::new(from, Some(end.min(following.unwrap_or(end))), cause);
+        // Without an epoch, a truncation that follows the skip would go unnoticed.
+        let epoch = header.advance(from).leader_epoch();
+        this.resume = this
+            .resume
+            .with_leader_epoch(epoch.filter(|_| epoch >= from.leader_epoch()));
+        this
     }
 }
 

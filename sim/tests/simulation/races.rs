@@ -6,6 +6,7 @@ use klamm_core::{Error, Event, Seek};
 use klamm_sim::{Api, ClusterConfig, Fault, Injection, Release, SimConsumer, World};
 
 const SECOND: Duration = Duration::from_secs(1);
+const NOT_LEADER_OR_FOLLOWER: i16 = 6;
 const COORDINATOR_LOAD_IN_PROGRESS: i16 = 14;
 const UNKNOWN_MEMBER_ID: i16 = 25;
 
@@ -107,6 +108,40 @@ fn a_commit_by_name_is_not_retried_onto_a_recreated_topic() {
     world.cluster().create_topic("t", 1).unwrap();
 
     read_one(&mut world, &mut consumer);
+}
+
+#[test]
+fn a_truncation_right_after_a_skipped_batch_is_noticed() {
+    let mut world = world_with(1);
+    world.cluster().append(("t", 0), ["bad"]).unwrap();
+    world.cluster().corrupt(("t", 0), 0).unwrap();
+    let mut consumer = world.consumer([("client.id", "a")]).unwrap();
+    consumer.assign([("t", 0)]).unwrap();
+    assert!(world.poll(&mut consumer, SECOND).is_err());
+    consumer.skip_corrupt(("t", 0)).unwrap();
+
+    world.cluster().truncate(("t", 0), 0).unwrap();
+    world.cluster().append(("t", 0), ["a", "b"]).unwrap();
+
+    assert_eq!(world.poll(&mut consumer, 5 * SECOND).unwrap().len(), 2);
+}
+
+#[test]
+fn a_topic_that_is_recreated_twice_in_a_row_still_gives_a_gap() {
+    let mut world = world_with(1);
+    let mut consumer = world.consumer([("metadata.max.age.ms", "100")]).unwrap();
+    consumer.assign([("t", 0)]).unwrap();
+    read_one(&mut world, &mut consumer);
+    let refusal = Injection::new(Api::ListOffsets, Fault::Error(NOT_LEADER_OR_FOLLOWER));
+    world.cluster().inject(refusal.times(6));
+
+    for _ in 0..2 {
+        world.cluster().recreate_topic("t").unwrap();
+        world.run_for(SECOND * 3 / 2);
+    }
+
+    let mut next = || world.poll_event(&mut consumer, 10 * SECOND).unwrap();
+    assert!(std::iter::from_fn(&mut next).any(|event| matches!(event, Event::Gap(_))));
 }
 
 #[test]

@@ -120,8 +120,8 @@ impl Lookups {
         self.open.insert(key, open);
     }
 
-    /// Withdraws the question that a partition asked for itself.
-    pub(super) fn cancel_for(&mut self, partition: &TopicPartition) {
+    /// Withdraws and returns the question that a partition asked for itself. It has one at most.
+    pub(super) fn cancel_for(&mut self, partition: &TopicPartition) -> Option<Key> {
         let first = Key {
             partition: partition.clone(),
             asker: Asker::Partition(Purpose::Assignment),
@@ -129,16 +129,15 @@ impl Lookups {
         };
         let own =
             |key: &&Key| key.partition == *partition && matches!(key.asker, Asker::Partition(_));
-        while let Some(key) = self
+        let key = self
             .open
-            .range(&first..)
-            .map(|(key, _)| key)
+            .range(first..)
             .next()
-            .filter(own)
-            .cloned()
-        {
-            self.open.remove(&key);
-        }
+            .map(|(key, _)| key)
+            .filter(own)?
+            .clone();
+        self.open.remove(&key);
+        Some(key)
     }
 
     pub(super) fn cancel_call(&mut self, op: OpId) {
