@@ -13,7 +13,7 @@ use crate::shell::{Interrupt, WITH_SQLITE, cargo, step};
 const OLDER_VERSIONS: [&str; 2] = ["3.9.2", "3.3.2"];
 
 /// More than a small machine has cores, since these tests mostly wait.
-const TEST_THREADS: &str = "4";
+const TEST_THREADS: &str = "8";
 
 pub(crate) fn run(mut args: Parser) -> Result<()> {
     let mut version = DEFAULT_VERSION.to_owned();

@@ -24,7 +24,8 @@ pub(crate) fn all() -> Vec<Scenario> {
         Scenario::in_group(a_commit_that_times_out_may_still_be_stored),
         Scenario::in_group(a_detached_commit_that_fails_surfaces_from_poll),
         Scenario::in_group(background_commits_finish_before_a_later_commit_or_close),
-        Scenario::in_group(waiting_inside_a_callback_fails_at_once),
+        // Only klamm-std has a blocking wait, and knows its own threads.
+        Scenario::in_group(waiting_inside_a_callback_fails_at_once).one_driver(),
         Scenario::in_group(a_commit_whose_reply_is_lost_never_overwrites_a_newer_one),
         Scenario::in_group(a_commit_that_a_rebalance_overtook_says_so_and_stores_nothing),
         Scenario::in_group(auto_commit_runs_on_rebalance_unsubscribe_and_close),

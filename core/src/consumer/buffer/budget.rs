@@ -79,20 +79,25 @@ impl Budget {
             .saturating_sub(self.frames.frozen() + self.copied.get() + decoding)
     }
 
-    /// Whether another job may decompress beside the `running` ones.
+    /// Whether another job may decompress beside the `running` ones, if `each` takes that much.
     ///
     /// `fetching` is the room that requests in flight have taken. With `starving`, the application
     /// has nothing else to read.
-    pub(super) fn may_decompress(&self, running: usize, fetching: usize, starving: bool) -> bool {
-        let decoded = self.decoded.lent() + running * self.job_output();
+    pub(super) fn may_decompress(
+        &self,
+        running: usize,
+        each: usize,
+        fetching: usize,
+        starving: bool,
+    ) -> bool {
+        let decoded = self.decoded.lent() + running * each;
         let others = self.frames.frozen() + self.copied.get() + fetching;
         let allowance = self.limit.saturating_sub(others).max(self.limit / 4);
-        let fits = decoded + self.job_output() <= allowance;
         if starving && running == 0 {
             // One batch always gets through, however large, unless the application can make room.
-            return fits || self.borrowed.get() == 0;
+            return decoded + self.job_output() <= allowance || self.borrowed.get() == 0;
         }
-        fits && decoded.saturating_sub(self.borrowed.get()) < DECODE_AHEAD
+        decoded + each <= allowance && decoded.saturating_sub(self.borrowed.get()) < DECODE_AHEAD
     }
 
     /// Gives idle buffers back to the system.

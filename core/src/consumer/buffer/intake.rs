@@ -9,7 +9,7 @@ use super::jobs::{Decode, Ticket};
 use super::queue::{SegmentId, Tail};
 use super::table::Table;
 use crate::fetch::{Fetcher, LaneId, Room};
-use crate::record::{Decoded, Limits};
+use crate::record::{Chunk, Decoded, Limits};
 use crate::{ConsumerConfig, Time, TopicPartition};
 
 /// How long a held partition may keep its buffers while others wait for memory.
@@ -22,6 +22,8 @@ pub(super) struct Intake {
     pub(super) budget: Budget,
     limits: Limits,
     decompressing: usize,
+    /// The memory that recent jobs have taken. One batch can be far above a job's usual output.
+    recent_output: Option<usize>,
     /// The first lane that is due and has no room.
     pub(super) blocked_lane: Option<LaneId>,
     /// A job was refused for want of room.
@@ -44,6 +46,7 @@ impl Intake {
             },
             budget,
             decompressing: 0,
+            recent_output: None,
             blocked_lane: None,
             blocked_job: false,
             sweep_at: None,
@@ -119,7 +122,13 @@ impl Intake {
         ticket: Ticket,
         decoded: Decoded,
     ) -> Option<TopicPartition> {
-        self.decompressing -= usize::from(ticket.decompresses);
+        if ticket.decompresses {
+            self.decompressing -= 1;
+            // A buffer may be as little as half full.
+            let output = 2 * decoded.chunks.iter().map(Chunk::size).sum::<usize>();
+            let fading = self.recent_output.map_or(0, |recent| recent - recent / 8);
+            self.recent_output = Some(output.max(fading).max(self.limits.output));
+        }
         let (more, corrupt) = table.update(&ticket.partition, |partition| {
             match partition.queue.finish_decoding(ticket.segment, decoded) {
                 Some(Tail::Raw(_, lane)) => (Some(*lane), false),
@@ -179,7 +188,10 @@ impl Intake {
 
     fn may_decompress(&self, table: &Table, fetcher: &Fetcher, is_oldest: bool) -> bool {
         let starving = is_oldest && table.index.deliverable == 0;
-        self.budget
-            .may_decompress(self.decompressing, fetcher.reserved(), starving)
+        let each = self.recent_output.unwrap_or(self.limits.output);
+        (self.recent_output.is_some() || self.decompressing == 0)
+            && self
+                .budget
+                .may_decompress(self.decompressing, each, fetcher.reserved(), starving)
     }
 }
