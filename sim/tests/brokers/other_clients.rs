@@ -168,6 +168,11 @@ fn share_a_group(release: Release, protocol: GroupProtocol, assignor: Assignor) 
     server.cluster().stop_broker(2).unwrap();
     write_and_await_commits(10);
     librdkafka.stop();
+    // A commit that a rebalance overtakes fails, and Java's tool does not repeat it.
+    wait_until("Java has taken over", || {
+        java.assignment().len() == 4
+            && server.cluster().group("g").unwrap().state == GroupState::Stable
+    });
     write_and_await_commits(15);
     java.stop();
 
