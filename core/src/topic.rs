@@ -9,6 +9,11 @@ use kafka_protocol::messages::TopicName;
 use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
+use crate::{Error, Result};
+
+/// Kafka's limit on a topic's name.
+const LONGEST_NAME: usize = 249;
+
 /// A topic's name. Cloning it is cheap.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Topic(Arc<str>);
@@ -17,6 +22,18 @@ impl Topic {
     /// The name as text.
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+
+    pub(crate) fn check_name(&self) -> Result<()> {
+        let legal = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+        let is_reserved = matches!(self.as_str(), "." | "..");
+        if (1..=LONGEST_NAME).contains(&self.len()) && self.chars().all(legal) && !is_reserved {
+            return Ok(());
+        }
+        Err(Error::Misuse(format!(
+            "{self:?} is not a topic name, which has 1 to {LONGEST_NAME} ASCII letters, digits, dots, \
+         underscores and hyphens, and is not . or .."
+        )))
     }
 
     pub(crate) fn to_wire(&self) -> TopicName {

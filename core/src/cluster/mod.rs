@@ -3,6 +3,7 @@
 //! Nothing queues here. A client asks whether a route is ready, which dials it if need be, and
 //! builds its request only then, from the state and the versions of that moment.
 
+mod absence;
 mod connection;
 mod coordinator;
 mod handshake;
@@ -15,6 +16,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+pub(crate) use self::absence::{Absences, Need};
 use self::coordinator::Coordinator;
 pub use self::metadata::Leader;
 pub(crate) use self::metadata::{Interest, Metadata, Refresh};

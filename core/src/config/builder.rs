@@ -3,7 +3,12 @@
 use std::fmt;
 use std::marker::PhantomData;
 
-use super::source::Entry;
+use tracing::warn;
+
+use super::ClientConfig;
+use super::security::SecuritySettings;
+use super::source::{Entry, Source};
+use crate::Result;
 use crate::sasl::{Token, TokenError, TokenSource};
 use crate::tls::TlsConfig;
 
@@ -43,6 +48,27 @@ impl<T> Builder<T> {
             supplied: Supplied::default(),
             target: PhantomData,
         }
+    }
+
+    /// Reads and checks one kind of client's own settings, and those that every client has. Also
+    /// gives the warnings.
+    pub(super) fn assemble<S>(
+        self,
+        read: impl FnOnce(&mut Source<'_>) -> Result<S>,
+        check: impl FnOnce(&S) -> Result<()>,
+    ) -> Result<(S, ClientConfig, Vec<String>)> {
+        let mut source = Source::new(&self.entries);
+        let mut client: ClientConfig = source.read()?;
+        let own = read(&mut source)?;
+        let security = SecuritySettings::read(&mut source)?;
+        source.screen_the_rest()?;
+
+        client.security = (client.check().and_then(|()| check(&own)))
+            .and_then(|()| security.resolve(self.supplied, &mut source))
+            .map_err(|error| source.locate(error))?;
+        let warnings = source.into_warnings();
+        warnings.iter().for_each(|warning| warn!("{warning}"));
+        Ok((own, client, warnings))
     }
 
     /// Sets a key, as the Java client or librdkafka spells it.

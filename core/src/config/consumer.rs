@@ -3,10 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tracing::warn;
-
-use super::security::SecuritySettings;
-use super::source::Source;
 use super::value::{Choice, ToText};
 use super::{Builder, ClientConfig, invalid, value};
 use crate::Result;
@@ -87,18 +83,14 @@ impl Builder<ConsumerConfig> {
     /// [`Error::Config`](crate::Error::Config) names a key that is missing, wrong, misspelled or
     /// beyond what Klamm can honour. Any other key only gives a [warning](ConsumerConfig::warnings).
     pub fn build(self) -> Result<ConsumerConfig> {
-        let mut source = Source::new(&self.entries);
-        let mut client: ClientConfig = source.read()?;
-        let group: GroupSettings = source.read()?;
-        let (fetch, delivery) = (source.read()?, source.read()?);
-        let security = SecuritySettings::read(&mut source)?;
-        source.screen_the_rest()?;
-
-        client.security = (client.check().and_then(|()| group.check()))
-            .and_then(|()| security.resolve(self.supplied, &mut source))
-            .map_err(|error| source.locate(error))?;
-        let warnings = source.into_warnings();
-        warnings.iter().for_each(|warning| warn!("{warning}"));
+        let ((group, fetch, delivery), client, warnings) = self.assemble(
+            |source| {
+                let group: GroupSettings = source.read()?;
+                let (fetch, delivery) = (source.read()?, source.read()?);
+                Ok((group, fetch, delivery))
+            },
+            |(group, ..)| group.check(),
+        )?;
         Ok(ConsumerConfig {
             client,
             group,

@@ -11,9 +11,10 @@ use super::outbox::{GuardId, News};
 use super::queries::Query;
 use super::start::Seek;
 use super::status::{PartitionStatus, Status, Waiting};
-use super::subscription::{self, Need, Subscription};
+use super::subscription::Subscription;
 use super::{Consumer, Life};
 use crate::client::OpId;
+use crate::cluster::Need;
 use crate::commit::{Checkpoint, Entry};
 use crate::config::GroupProtocol;
 use crate::group::Departure;
@@ -317,7 +318,7 @@ impl Consumer {
             }
             Query::Position(partition) => self.check_assigned(partition)?,
             Query::Partitions(topic, listing) => {
-                subscription::check_name(topic)?;
+                topic.check_name()?;
                 *listing = self.cluster.metadata.refresh_now();
             }
         }
@@ -402,7 +403,7 @@ fn check_partition(partition: &TopicPartition) -> Result<()> {
             "{number} is not a partition: they are numbered from 0"
         )));
     }
-    subscription::check_name(&partition.topic)
+    partition.topic.check_name()
 }
 
 fn check_position(partition: &TopicPartition, position: Position) -> Result<()> {

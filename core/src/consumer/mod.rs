@@ -19,8 +19,6 @@ mod subscription;
 
 use std::collections::BTreeSet;
 
-use fastrand::Rng;
-
 use self::assignment::Assignment;
 pub(crate) use self::buffer::{Budget, Decode, Part, Ticket};
 pub use self::closing::CloseOptions;
@@ -37,9 +35,8 @@ pub(crate) use self::queries::{Answers, Query};
 pub use self::start::Seek;
 pub use self::status::{Counters, GroupStatus, PartitionStatus, Status, Waiting};
 pub(crate) use self::subscription::Subscription;
-use self::subscription::{Absences, Need};
-use crate::client::{Client, OpId, Value};
-use crate::cluster::{Cluster, ClusterEvent, Interest, Lane};
+use crate::client::{self, Client, OpId, Value, Work};
+use crate::cluster::{Absences, Cluster, ClusterEvent, Interest, Lane, Need};
 use crate::fetch::LaneId;
 use crate::record::Decoded;
 use crate::sasl::{Errand, Fetched};
@@ -85,9 +82,7 @@ pub(crate) struct Consumer {
 
 impl Consumer {
     pub(crate) fn new(config: ConsumerConfig, seed: [u8; 32]) -> Self {
-        let words = seed.as_chunks().0.iter().copied().map(u64::from_le_bytes);
-        let folded = words.fold(0, |folded, word| Rng::with_seed(folded ^ word).u64(..));
-        let mut rng = Rng::with_seed(folded);
+        let mut rng = client::rng(seed);
         let assignment = Assignment::new(&config, &mut rng);
         let pool = assignment.reader.budget().frame_pool();
         Self {
@@ -112,6 +107,10 @@ impl Consumer {
             needs_driver: false,
             config,
         }
+    }
+
+    pub(crate) fn finish_decoding(&mut self, (ticket, decoded): (Ticket, Decoded)) {
+        self.assignment.reader.finish_job(ticket, decoded);
     }
 
     /// Threads may read the clock in one order and take the lock in another.
@@ -497,16 +496,16 @@ impl Client for Consumer {
         self.assignment.reader.has_job()
     }
 
-    fn take_job(&mut self, read_by: Option<ConnId>) -> Option<Decode> {
+    fn take_job(&mut self, read_by: Option<ConnId>) -> Option<Box<dyn Work>> {
         let lane = match read_by.map(|conn| self.cluster.locate(conn)) {
             None => None,
             Some(Some((broker, Lane::Fetch(index)))) => Some(LaneId::new(broker, index)),
             Some(_) => return None,
         };
-        self.assignment.reader.take_job(lane)
+        Some(Box::new(self.assignment.reader.take_job(lane)?))
     }
 
-    fn finish_job(&mut self, ticket: Ticket, decoded: Decoded) {
-        self.assignment.reader.finish_job(ticket, decoded);
+    fn finish_job(&mut self, outcome: Value) {
+        self.finish_decoding(client::downcast(outcome));
     }
 }

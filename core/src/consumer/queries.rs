@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::buffer::Reader;
 use super::lookup::{Asker, Found, Key, Lookups, Question};
 use super::outbox::Outbox;
-use super::subscription::Need;
 use crate::client::{OpId, Value};
+use crate::cluster::Need;
 use crate::cluster::{Metadata, Refresh};
 use crate::{Error, Time, Topic, TopicPartition};
 

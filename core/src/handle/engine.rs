@@ -5,9 +5,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use super::shared::Shared;
-use crate::client::Client;
-use crate::consumer::{Decode, Ticket};
-use crate::record::Decoded;
+use crate::client::{Client, Value, Work};
 use crate::sasl::Errand;
 use crate::{ConnId, Error, Input, Output, Time};
 
@@ -72,7 +70,7 @@ impl Engine {
         self.shared.with(|state| state.client.has_job())
     }
 
-    /// Fetched data to check and decompress, on whichever thread is free.
+    /// Data to decompress or to compress, on whichever thread is free.
     ///
     /// After [`Output::Sleep`], see to it that this is called until it gives `None`.
     pub fn take_job(&self) -> Option<Job> {
@@ -103,9 +101,9 @@ impl Engine {
     }
 
     fn job(&self, read_by: Option<ConnId>) -> Option<Job> {
-        let decode = self.shared.with(|state| state.client.take_job(read_by))?;
+        let work = self.shared.with(|state| state.client.take_job(read_by))?;
         Some(Job {
-            decode: Some(decode),
+            work: Some(work),
             shared: self.shared.clone(),
         })
     }
@@ -137,7 +135,7 @@ impl fmt::Debug for Engine {
 /// back to the engine.
 #[must_use = "a job does nothing until it is run"]
 pub struct Job {
-    decode: Option<Decode>,
+    work: Option<Box<dyn Work>>,
     shared: Arc<Shared<dyn Client>>,
 }
 
@@ -147,20 +145,19 @@ impl Job {
 
     /// Does the work, and hands the result to the engine.
     pub fn run(mut self) {
-        self.conclude(Decode::run);
+        self.conclude(Work::run);
     }
 
-    fn conclude(&mut self, work: fn(Decode) -> (Ticket, Decoded)) {
-        if let Some((ticket, decoded)) = self.decode.take().map(work) {
-            self.shared
-                .with(|state| state.client.finish_job(ticket, decoded));
+    fn conclude(&mut self, end: fn(Box<dyn Work>) -> Value) {
+        if let Some(outcome) = self.work.take().map(end) {
+            self.shared.with(|state| state.client.finish_job(outcome));
         }
     }
 }
 
 impl Drop for Job {
     fn drop(&mut self) {
-        self.conclude(Decode::decline);
+        self.conclude(Work::decline);
     }
 }
 

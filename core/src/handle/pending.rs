@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::shared::{Shared, State};
 use crate::Result;
-use crate::client::{Client, OpId, Value};
+use crate::client::{Client, OpId, Value, downcast};
 
 /// A call that has already started.
 ///
@@ -82,7 +82,7 @@ impl<T: 'static> Pending<T> {
         let Some(op) = self.op.take() else {
             return;
         };
-        let then = Box::new(move |result| callback(downcast(result)));
+        let then = Box::new(move |result: Result<Value>| callback(result.map(downcast)));
         let orphan = self
             .shared
             .with(|state| state.calls.continue_with(op, then, state.driver.is_some()));
@@ -106,7 +106,7 @@ impl<T: 'static> Future for Pending<T> {
         {
             Some(result) => {
                 self.op = None;
-                Poll::Ready(downcast(result))
+                Poll::Ready(result.map(downcast))
             }
             None => Poll::Pending,
         }
@@ -129,12 +129,4 @@ impl<T> fmt::Debug for Pending<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Pending").finish_non_exhaustive()
     }
-}
-
-fn downcast<T: 'static>(result: Result<Value>) -> Result<T> {
-    result.map(|value| {
-        *value
-            .downcast()
-            .expect("a call finishes with the type that it promised")
-    })
 }

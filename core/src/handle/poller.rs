@@ -9,7 +9,6 @@ use super::event::Event;
 use super::pending::Pending;
 use super::records::Records;
 use super::shared::State;
-use crate::client::Client;
 use crate::consumer::{Consumer, Decode};
 use crate::{CloseOptions, ConsumerConfig, Result, Time};
 
@@ -55,8 +54,8 @@ impl Poller {
         let news = at_once.unwrap_or_else(|checks| {
             let checked: Vec<_> = checks.into_iter().map(Decode::run).collect();
             shared.with(|state| {
-                for (ticket, decoded) in checked {
-                    state.client.finish_job(ticket, decoded);
+                for outcome in checked {
+                    state.client.finish_decoding(outcome);
                 }
                 take_news(state)
             })

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::queue::SegmentId;
+use crate::client::{Value, Work};
 use crate::fetch::LaneId;
 use crate::record::{Decoded, Limits, Rest, Slice};
 use crate::{Pool, TopicPartition};
@@ -28,14 +29,19 @@ impl Decode {
     pub(crate) fn run(self) -> (Ticket, Decoded) {
         (self.ticket, self.slice.decode(&self.limits, &self.pool))
     }
+}
 
-    /// The outcome of a job that was never run, which leaves the slice for another.
-    pub(crate) fn decline(self) -> (Ticket, Decoded) {
+impl Work for Decode {
+    fn run(self: Box<Self>) -> Value {
+        Box::new(Decode::run(*self))
+    }
+
+    fn decline(self: Box<Self>) -> Value {
         let nothing = Decoded {
             chunks: Vec::new(),
             rest: Rest::More(self.slice),
         };
-        (self.ticket, nothing)
+        Box::new((self.ticket, nothing))
     }
 }
 
