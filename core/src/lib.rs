@@ -5,8 +5,9 @@
 //!
 //! # Driving it
 //!
-//! [`Poller::new`] gives the application's end of a consumer and its [`Engine`]. A driver does what
-//! the engine asks, and tells it what happened. Each socket's bytes pass through a [`Link`].
+//! [`Poller::new`] gives the application's end of a consumer and its [`Engine`], and [`Sender::new`]
+//! does so for a producer. A driver does what the engine asks, and tells it what happened.
+//! Each socket's bytes pass through a [`Link`].
 //!
 //! ```
 //! use std::task::Waker;
@@ -59,6 +60,7 @@ mod handle;
 mod link;
 mod memory;
 mod offset;
+mod producer;
 pub mod record;
 mod sasl;
 mod time;
@@ -70,7 +72,7 @@ pub use self::api::*;
 pub use self::cluster::Leader;
 pub use self::driver::{ConnId, Input, Output};
 pub use self::exchange::Exchange;
-pub use self::handle::{Callback, Engine, Job, Poller};
+pub use self::handle::{Callback, Engine, Job, Poller, Sender, Sending};
 pub use self::link::{Link, ReadBuf};
 pub use self::memory::{Buffer, Pool};
 pub use self::topic::TopicId;
@@ -79,7 +81,7 @@ pub use self::topic::TopicId;
 pub mod api {
     pub use crate::cluster::Traffic;
     pub use crate::commit::Checkpoint;
-    pub use crate::config::{self, ConsumerConfig};
+    pub use crate::config::{self, ConsumerConfig, ProducerConfig};
     pub use crate::consumer::{
         CaughtUp, CloseOptions, Committed, Counters, Gap, GapCause, GroupStatus, PartitionStatus,
         Seek, Status, Waiting,
@@ -88,11 +90,16 @@ pub mod api {
     pub use crate::error::{CommitError, Error, ErrorCode, Result};
     pub use crate::group::{Identity, MemberState, assignor};
     pub use crate::handle::{
-        Assigned, ConsumerHandle, Event, Iter, OwnedRecord, Pending, Records, Revoking,
-        TimedPosition, Watermarks,
+        Assigned, ConsumerHandle, Event, Iter, OwnedRecord, Pending, ProducerHandle, Records,
+        Revoking, TimedPosition, Watermarks,
     };
     pub use crate::offset::{LeaderEpoch, Offset, Position};
-    pub use crate::record::{Corruption, CorruptionCause, Header, Headers, Record, TimestampType};
+    pub use crate::producer::{
+        Interceptor, Partitioner, Payload, ProducerRecord, ProducerStatus, Receipt,
+    };
+    pub use crate::record::{
+        Compression, Corruption, CorruptionCause, Header, Headers, Record, TimestampType,
+    };
     pub use crate::sasl::{AuthFault, Token, TokenError};
     pub use crate::time::Time;
     pub use crate::tls::TlsFault;

@@ -16,6 +16,7 @@ impl Clock {
         Self(Instant::now())
     }
 
+    #[inline]
     pub(crate) fn now(self) -> Time {
         Time::new(self.0.elapsed())
     }

@@ -9,8 +9,8 @@ use klamm_core::Poller;
 
 use crate::clock::Clock;
 use crate::{
-    CloseOptions, ConsumerConfig, ConsumerHandle, Driver, Error, Event, Pending, RecordStream,
-    Records, Result, Time,
+    CloseOptions, ConsumerConfig, ConsumerHandle, Driver, Event, Pending, RecordStream, Records,
+    Result, Time, driver,
 };
 
 /// How long a task may find records ready before it yields. A backlog would otherwise starve the
@@ -61,9 +61,7 @@ impl Consumer {
     ///
     /// When the system gives no randomness.
     pub fn with_driver(config: ConsumerConfig) -> Result<(Self, Driver)> {
-        let mut seed = [0; 32];
-        getrandom::fill(&mut seed).map_err(|e| Error::System(format!("no randomness: {e}")))?;
-        let (poller, engine) = Poller::new(config, seed);
+        let (poller, engine) = Poller::new(config, driver::seed()?);
         let clock = Clock::start();
         let consumer = Self {
             poller,

@@ -41,6 +41,12 @@ pub struct Driver {
     callbacks: Callbacks,
 }
 
+pub(crate) fn seed() -> Result<[u8; 32]> {
+    let mut seed = [0; 32];
+    getrandom::fill(&mut seed).map_err(|error| Error::System(format!("no randomness: {error}")))?;
+    Ok(seed)
+}
+
 impl Driver {
     pub(crate) fn new(engine: Engine, clock: Clock) -> Self {
         let engine = Arc::new(engine);

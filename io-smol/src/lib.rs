@@ -1,4 +1,4 @@
-//! A Kafka consumer on [`smol`]: the API of `klamm-std`, awaited, plus a stream.
+//! A Kafka client on [`smol`]: the API of `klamm-std`, awaited, plus a stream.
 //!
 //! ```no_run
 //! use klamm_smol::{Consumer, ConsumerConfig};
@@ -24,7 +24,7 @@
 //! ```
 //!
 //! Every future here is `Send`, works under any executor, Tokio included, and may be dropped at any
-//! point: the [`Driver`] alone owns the sockets. Name resolution, decompression and callbacks run
+//! point: the [`Driver`] alone owns the sockets. Name resolution, codecs and callbacks run
 //! on smol's pool for blocking work.
 
 mod callbacks;
@@ -32,6 +32,7 @@ mod clock;
 mod consumer;
 mod decoders;
 mod driver;
+mod producer;
 mod socket;
 mod stream;
 
@@ -39,4 +40,5 @@ pub use klamm_core::api::*;
 
 pub use self::consumer::Consumer;
 pub use self::driver::Driver;
+pub use self::producer::Producer;
 pub use self::stream::RecordStream;

@@ -27,7 +27,7 @@ use crate::{Error, Result, lock, wait};
 const STACK_SIZE: usize = 1 << 20;
 
 /// The application's link to its driver, which lives for as long as its own threads do.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Remote {
     origin: Instant,
     driver: Weak<Driver>,
@@ -77,6 +77,7 @@ pub(crate) fn start(engine: Engine) -> Result<Remote> {
 }
 
 impl Remote {
+    #[inline]
     pub(crate) fn now(&self) -> Time {
         Time::new(self.origin.elapsed())
     }
@@ -200,7 +201,7 @@ impl Driver {
         if !self.workers.has_spare_core() || !self.engine.has_job() || self.workers.call() {
             return;
         }
-        let worker = self.spawn("klamm-decode", |driver| {
+        let worker = self.spawn("klamm-codec", |driver| {
             loop {
                 while let Some(job) = driver.engine.take_job() {
                     driver.dispatch_jobs();

@@ -1,4 +1,4 @@
-//! A Kafka consumer on blocking `std::net` sockets: no poller, no async runtime.
+//! A Kafka client on blocking `std::net` sockets: no poller, no async runtime.
 //!
 //! ```no_run
 //! use std::time::Duration;
@@ -32,6 +32,7 @@ mod alarm;
 mod callbacks;
 mod consumer;
 mod driver;
+mod producer;
 mod socket;
 mod wait;
 mod workers;
@@ -39,6 +40,7 @@ mod workers;
 pub use klamm_core::api::*;
 
 pub use self::consumer::Consumer;
+pub use self::producer::Producer;
 pub use self::wait::Wait;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

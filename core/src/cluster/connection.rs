@@ -60,7 +60,8 @@ struct InFlight<T> {
     api: Api,
     version: i16,
     timeout: Duration,
-    /// `None` for the connection's own requests.
+    is_answered: bool,
+    /// `None` for the connection's own requests, and for those that are not answered.
     tag: Option<T>,
 }
 
@@ -157,8 +158,19 @@ impl<T> Connection<T> {
         Ok(())
     }
 
+    /// A request that gets no response is followed by one that does, and that stands in for it. Its
+    /// sender would otherwise never learn that the broker has read it, or has stopped reading.
     pub(super) fn send(&mut self, now: Time, request: &Request, tag: T) {
-        self.enqueue(now, request, Some(tag));
+        if request.is_answered {
+            return self.enqueue(now, request, Some(tag));
+        }
+        self.enqueue(now, request, None);
+        let echo = Request::new(Api::ApiVersions, 0, Bytes::new());
+        self.enqueue(now, &echo, Some(tag));
+    }
+
+    pub(super) fn throttle(&mut self, now: Time, pause: Duration) {
+        self.throttled_until = self.throttled_until.max(now + pause.min(LONGEST_THROTTLE));
     }
 
     pub(super) fn take_frame(&mut self) -> Option<Bytes> {
@@ -172,6 +184,9 @@ impl<T> Connection<T> {
         login: Option<&mut Login>,
     ) -> Result<Option<(T, Reply)>, CloseReason> {
         let correlation = frame.first_chunk().map(|id| i32::from_be_bytes(*id));
+        // Event Hubs answers even what Kafka does not, so this may be the answer to one of those.
+        (self.in_flight)
+            .pop_front_if(|sent| !sent.is_answered && correlation != Some(sent.correlation));
         let awaited = |sent: &mut InFlight<T>| {
             let layout = sent.api.wire_key().response_header_version(sent.version);
             correlation == Some(sent.correlation)
@@ -191,7 +206,7 @@ impl<T> Connection<T> {
         };
         if sent.api.opens_with_throttle() {
             let millis = (&frame[..]).try_get_i32().unwrap_or(0);
-            self.throttled_until = now + from_millis(millis).min(LONGEST_THROTTLE);
+            self.throttle(now, from_millis(millis));
         }
         let reply = Reply::Response {
             api: sent.api,
@@ -285,6 +300,7 @@ impl<T> Connection<T> {
             api: request.api,
             version: request.version,
             timeout: request.patience.map_or(usual, |limit| limit.min(usual)),
+            is_answered: request.is_answered,
             tag,
         });
     }

@@ -35,6 +35,8 @@ const DIAL_STAGGER: Duration = Duration::from_millis(250);
 /// Whom a request is for.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Target {
+    /// Whichever broker is easiest to reach.
+    Any,
     Coordinator(Lane),
     Broker(BrokerId, Lane),
 }
@@ -61,7 +63,7 @@ pub(crate) struct Cluster<T> {
     next_candidate: usize,
     next_dial_at: Time,
     /// The wall clock's milliseconds at a known moment.
-    wall_clock: (Time, i64),
+    wall_clock: Option<(Time, i64)>,
     events: VecDeque<ClusterEvent<T>>,
 }
 
@@ -81,7 +83,7 @@ impl<T> Cluster<T> {
             coordinator: group.map(|group| Coordinator::new(group.to_owned(), backoff)),
             next_candidate: 0,
             next_dial_at: Time::ZERO,
-            wall_clock: (Time::ZERO, 0),
+            wall_clock: None,
             events: VecDeque::new(),
         }
     }
@@ -94,7 +96,7 @@ impl<T> Cluster<T> {
         target: Target,
         build: impl FnOnce(&Versions, &Metadata) -> Option<(Request, T)>,
     ) -> bool {
-        let Some(route) = self.route(target) else {
+        let Some(route) = self.route(now, target) else {
             return false;
         };
         let Some(versions) = self.network.ready(now, &route) else {
@@ -109,6 +111,15 @@ impl<T> Cluster<T> {
     /// Dials `target` ahead of its first request.
     pub(crate) fn prepare(&mut self, now: Time, target: Target) {
         self.try_send(now, target, |_, _| None);
+    }
+
+    /// Holds back requests to `target`, for a response whose throttle time a connection cannot see.
+    pub(crate) fn throttle(&mut self, now: Time, target: Target, pause: Duration) {
+        if !pause.is_zero()
+            && let Some(route) = self.route(now, target)
+        {
+            self.network.throttle(now, &route, pause);
+        }
     }
 
     /// Closes `lane` to one broker or to all. What is in flight on it is lost.
@@ -145,8 +156,12 @@ impl<T> Cluster<T> {
             .round_trip
     }
 
+    pub(crate) fn has_wall_clock(&self) -> bool {
+        self.wall_clock.is_some()
+    }
+
     pub(crate) fn unix_millis(&self, now: Time) -> i64 {
-        let (at, millis) = self.wall_clock;
+        let (at, millis) = self.wall_clock.unwrap_or_default();
         millis.saturating_add(i64::try_from((now - at).as_millis()).unwrap_or(i64::MAX))
     }
 
@@ -173,7 +188,7 @@ impl<T> Cluster<T> {
 
     pub(crate) fn handle(&mut self, now: Time, input: Input) {
         if let Input::WallClock(millis) = input {
-            self.wall_clock = (now, millis);
+            self.wall_clock = Some((now, millis));
         }
         self.network.handle(now, input);
     }
@@ -253,8 +268,9 @@ impl<T> Cluster<T> {
         }
     }
 
-    fn route(&mut self, target: Target) -> Option<Route> {
+    fn route(&mut self, now: Time, target: Target) -> Option<Route> {
         let (address, lane) = match target {
+            Target::Any => return self.any_route(now),
             Target::Coordinator(lane) => {
                 let coordinator = self.coordinator.as_mut()?;
                 coordinator.want();

@@ -24,6 +24,7 @@ pub(crate) enum Lane {
     /// Commits, and reading them back.
     Offsets,
     Fetch(u8),
+    Produce,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -147,6 +148,13 @@ impl<T> Network<T> {
                 self.flush(id);
             }
             None => self.notices.push_back(Notice::Reply(tag, Reply::Lost)),
+        }
+    }
+
+    pub(super) fn throttle(&mut self, now: Time, route: &Route, pause: Duration) {
+        let id = self.routes.get(route);
+        if let Some((_, connection)) = id.and_then(|id| self.connections.get_mut(id)) {
+            connection.throttle(now, pause);
         }
     }
 

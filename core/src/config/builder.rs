@@ -9,6 +9,7 @@ use super::ClientConfig;
 use super::security::SecuritySettings;
 use super::source::{Entry, Source};
 use crate::Result;
+use crate::producer::Hooks;
 use crate::sasl::{Token, TokenError, TokenSource};
 use crate::tls::TlsConfig;
 
@@ -31,6 +32,7 @@ use crate::tls::TlsConfig;
 pub struct Builder<T> {
     pub(super) entries: Vec<Entry>,
     pub(crate) supplied: Supplied,
+    pub(super) hooks: Hooks,
     target: PhantomData<T>,
 }
 
@@ -46,6 +48,7 @@ impl<T> Builder<T> {
         Self {
             entries: Vec::new(),
             supplied: Supplied::default(),
+            hooks: Hooks::default(),
             target: PhantomData,
         }
     }
@@ -110,4 +113,43 @@ impl<T> fmt::Debug for Builder<T> {
         let keys: Vec<_> = self.entries.iter().map(Entry::label).collect();
         f.debug_struct("Builder").field("keys", &keys).finish()
     }
+}
+
+/// The ways to make a kind of configuration, which has a `warnings` field and a builder's `build`.
+macro_rules! constructors {
+    ($config:ty) => {
+        impl $config {
+            /// Starts from the defaults, to add typed settings, pairs and files.
+            pub fn builder() -> Builder<Self> {
+                Builder::new()
+            }
+
+            /// Reads keys and values as the Java client or librdkafka spells them. A later pair overrides
+            /// an earlier one.
+            ///
+            /// # Errors
+            ///
+            /// As the builder's `build`.
+            pub fn from_pairs<K: AsRef<str>, V: AsRef<str>>(
+                pairs: impl IntoIterator<Item = (K, V)>,
+            ) -> Result<Self> {
+                Self::builder().pairs(pairs).build()
+            }
+
+            /// Reads a `.properties` file of the Java client or of kcat.
+            ///
+            /// # Errors
+            ///
+            /// As the builder's `file` and `build`.
+            #[cfg(feature = "files")]
+            pub fn from_file(path: impl AsRef<std::path::Path>) -> Result<Self> {
+                Self::builder().file(path)?.build()
+            }
+
+            /// The keys that were ignored, and the checks that were turned off. Each has been logged.
+            pub fn warnings(&self) -> &[String] {
+                &self.warnings
+            }
+        }
+    };
 }

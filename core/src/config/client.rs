@@ -63,13 +63,13 @@ keys! {
     /// Closes an idle connection before a load balancer drops it in silence. Event Hubs needs less
     /// than 240000. With -1 or 0, never.
     connections_max_idle(Duration): "connections.max.idle.ms" = "540000",
-        |c, v| period_or_never(v, &["-1", "0"]).map(|v| c.max_idle = v);
+        |c, v| value::period_or_never(v, &["-1", "0"]).map(|v| c.max_idle = v);
 
     /// Bounds how long a new partition, or a new topic that matches a pattern, goes unread. With -1,
     /// metadata is refreshed only after errors.
     metadata_max_age(Duration):
         "metadata.max.age.ms" | "topic.metadata.refresh.interval.ms" = "300000",
-        |c, v| period_or_never(v, &["-1"]).map(|v| c.metadata_max_age = v);
+        |c, v| value::period_or_never(v, &["-1"]).map(|v| c.metadata_max_age = v);
 
     /// While it is off, a misspelled topic is an error instead of a new, empty topic.
     allow_auto_create_topics(bool): "allow.auto.create.topics" = "false",
@@ -110,13 +110,4 @@ fn addresses(list: &str) -> Result<Vec<Address>, String> {
         }
     }
     Ok(addresses)
-}
-
-/// Java reads these keys as 64-bit numbers, so people also write "never" as a huge one.
-fn period_or_never(millis: &str, never: &[&str]) -> Result<Duration, String> {
-    match millis.parse::<i64>() {
-        _ if never.contains(&millis) => Ok(Duration::MAX),
-        Ok(huge) if huge > i32::MAX.into() => Ok(Duration::MAX),
-        _ => value::millis(millis, 1),
-    }
 }

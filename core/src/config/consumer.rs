@@ -27,42 +27,12 @@ pub struct ConsumerConfig {
     warnings: Vec<String>,
 }
 
+constructors!(ConsumerConfig);
+
 impl ConsumerConfig {
-    /// Starts from the defaults, to add typed settings, pairs and files.
-    pub fn builder() -> Builder<Self> {
-        Builder::new()
-    }
-
-    /// Reads keys and values as the Java client or librdkafka spells them. A later pair overrides
-    /// an earlier one.
-    ///
-    /// # Errors
-    ///
-    /// As [`Builder::build`].
-    pub fn from_pairs<K: AsRef<str>, V: AsRef<str>>(
-        pairs: impl IntoIterator<Item = (K, V)>,
-    ) -> Result<Self> {
-        Self::builder().pairs(pairs).build()
-    }
-
-    /// Reads a `.properties` file of the Java client or of kcat.
-    ///
-    /// # Errors
-    ///
-    /// As [`Builder::file`] and [`Builder::build`].
-    #[cfg(feature = "files")]
-    pub fn from_file(path: impl AsRef<std::path::Path>) -> Result<Self> {
-        Self::builder().file(path)?.build()
-    }
-
     /// The `group.id`, if there is one.
     pub fn group_id(&self) -> Option<&str> {
         self.group.id.as_deref()
-    }
-
-    /// The keys that were ignored, and the checks that were turned off. Each has been logged.
-    pub fn warnings(&self) -> &[String] {
-        &self.warnings
     }
 
     /// Offers `assignor` to the group, in place of `partition.assignment.strategy`.

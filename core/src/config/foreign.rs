@@ -1,5 +1,9 @@
 //! Keys that are not in our table: other clients' keys, and slips of the pen.
 
+use super::consumer::DeliverySettings;
+use super::table::Settings;
+use super::{FetchSettings, GroupSettings, ProduceSettings};
+
 /// What becomes of such a key, and why.
 #[derive(Clone, Copy)]
 pub(super) enum Treatment {
@@ -11,10 +15,6 @@ pub(super) enum Treatment {
 
 /// Names are separated by spaces. One that ends in `*` is a prefix. The first match counts.
 pub(super) const FOREIGN: &[(&str, Treatment)] = &[
-    (
-        PRODUCER_KEYS,
-        Treatment::Accepted("they are a producer's, so one file can serve both"),
-    ),
     (
         "ssl.truststore.type ssl.keystore.type",
         Treatment::Accepted("a store is known by its content, which must be PEM"),
@@ -90,25 +90,78 @@ pub(super) const FOREIGN: &[(&str, Treatment)] = &[
 pub(super) const NO_KERBEROS: &str = "Kerberos is not supported; use a listener with \
     SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER, PLAIN or client certificates";
 
-const PRODUCER_KEYS: &str = "acks batch.num.messages batch.size buffer.memory compression.codec \
-    compression.gzip.level compression.level compression.lz4.level compression.type \
-    compression.zstd.level delivery.report.only.error delivery.timeout.ms \
-    enable.gapless.guarantee enable.idempotence key.serializer linger.ms max.block.ms \
-    max.in.flight max.in.flight.requests.per.connection max.request.size message.max.bytes \
-    message.send.max.retries message.timeout.ms metadata.max.idle.ms partitioner partitioner.* \
-    queue.buffering.* request.required.acks retries sticky.partitioning.linger.ms \
-    transaction.timeout.ms transaction.two.phase.commit.enable transactional.id value.serializer";
+/// These mean something to a producer alone, so any other client accepts them.
+pub(super) const FOREIGN_TO_PRODUCERS: &[(&str, Treatment)] = &[
+    (
+        "transactional.id",
+        Treatment::Refused("transactions are not supported yet; remove it to produce without them"),
+    ),
+    (
+        "partitioner.class",
+        Treatment::Refused(
+            "Java classes are not loaded, and keys would change partition; give the builder a \
+             Partitioner instead",
+        ),
+    ),
+    (
+        "key.serializer value.serializer",
+        Treatment::Ignored("keys and values are sent as the bytes that the application gives"),
+    ),
+    (
+        "compression.level compression.gzip.level compression.lz4.level compression.zstd.level",
+        Treatment::Ignored("each codec runs at its usual level"),
+    ),
+    (
+        "batch.num.messages queue.buffering.*",
+        Treatment::Ignored("batch.size and buffer.memory set the limits, in bytes"),
+    ),
+    (
+        "partitioner.adaptive.partitioning.enable partitioner.availability.timeout.ms \
+         sticky.partitioning.linger.ms",
+        Treatment::Ignored("records without a key fill a batch at a time, and avoid slow brokers"),
+    ),
+    (
+        "delivery.report.only.error enable.gapless.guarantee",
+        Treatment::Ignored("each send has its own result, and flush reports those left unwatched"),
+    ),
+    (
+        "transaction.timeout.ms transaction.two.phase.commit.enable",
+        Treatment::Accepted("they mean nothing without a transactional.id"),
+    ),
+];
 
-/// Kafka's own deserializers only cast bytes, so leaving them out surprises nobody.
-const STANDARD_DESERIALIZERS: &str = "org.apache.kafka.common.serialization.";
+/// Every spelling of the keys that only some kinds of client read.
+fn other_clients_keys() -> impl Iterator<Item = &'static str> {
+    fn of<S: Settings>() -> impl Iterator<Item = &'static str> {
+        S::KEYS.iter().flat_map(|key| key.spec.names).copied()
+    }
+    (of::<GroupSettings>().chain(of::<FetchSettings>()))
+        .chain(of::<DeliverySettings>())
+        .chain(of::<ProduceSettings>())
+}
 
-pub(super) fn treatment(key: &str, value: &str) -> Option<Treatment> {
+/// Kafka's own serializers only cast bytes, so leaving them out surprises nobody.
+const STANDARD_CLASSES: &str = "org.apache.kafka.common.serialization.";
+
+/// `known` has the keys that this kind of client reads.
+pub(super) fn treatment(key: &str, value: &str, known: &[&str]) -> Option<Treatment> {
     let matches = |name: &str| match name.strip_suffix('*') {
         Some(prefix) => key.starts_with(prefix),
         None => key == name,
     };
-    let (_, treatment) = (FOREIGN.iter()).find(|(names, _)| names.split(' ').any(matches))?;
-    let asks_nothing = value.is_empty() || value.starts_with(STANDARD_DESERIALIZERS);
+    let find = |rows: &'static [(&str, Treatment)]| {
+        let row = rows.iter().find(|(names, _)| names.split(' ').any(matches));
+        row.map(|(_, treatment)| treatment)
+    };
+    let for_producers = find(FOREIGN_TO_PRODUCERS);
+    let is_producer = known.contains(&"acks");
+    if other_clients_keys().any(|name| name == key) || for_producers.is_some() && !is_producer {
+        return Some(Treatment::Accepted(
+            "one file can serve every kind of client",
+        ));
+    }
+    let treatment = for_producers.or_else(|| find(FOREIGN))?;
+    let asks_nothing = value.is_empty() || value.starts_with(STANDARD_CLASSES);
     Some(match treatment {
         _ if asks_nothing => Treatment::Accepted("it asks for nothing"),
         treatment => *treatment,
@@ -129,8 +182,13 @@ pub(super) fn near_miss(key: &str, known: &[&'static str]) -> Option<&'static st
         return None;
     }
     let key = key.to_ascii_lowercase().replace(['_', '-', ' '], ".");
-    let producers = PRODUCER_KEYS.split(' ').filter(|name| !name.ends_with('*'));
-    let names = known.iter().copied().chain(producers);
+    let producers = (FOREIGN_TO_PRODUCERS.iter()).flat_map(|(names, _)| names.split(' '));
+    let producers = producers.filter(|name| !name.ends_with('*'));
+    let names = known
+        .iter()
+        .copied()
+        .chain(other_clients_keys())
+        .chain(producers);
     names
         .map(|name| (strsim::osa_distance(&key, name), name))
         .filter(|&(slips, name)| {

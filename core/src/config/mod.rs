@@ -5,14 +5,16 @@
 
 #[macro_use]
 mod table;
-
+#[macro_use]
 mod builder;
+
 mod client;
 mod consumer;
 mod files;
 mod foreign;
 mod jaas;
 mod pem;
+mod producer;
 #[cfg(feature = "files")]
 mod properties;
 mod reference;
@@ -29,6 +31,8 @@ pub use self::builder::Builder;
 pub(crate) use self::client::ClientConfig;
 pub use self::consumer::{ConsumerConfig, GroupProtocol, IsolationLevel, Reset};
 pub(crate) use self::consumer::{FetchSettings, GroupSettings};
+pub(crate) use self::producer::ProduceSettings;
+pub use self::producer::{Acks, Partitioning, ProducerConfig};
 pub use self::reference::reference;
 pub use self::sasl::SaslMechanism;
 pub use self::security::SecurityProtocol;

@@ -1,12 +1,12 @@
 //! The reference page, made from the table of keys.
 
-use super::ClientConfig;
 use super::consumer::{DeliverySettings, FetchSettings, GroupSettings};
-use super::foreign::{FOREIGN, Treatment};
+use super::foreign::{FOREIGN, FOREIGN_TO_PRODUCERS, Treatment};
 use super::sasl::SaslSettings;
 use super::security::ProtocolSetting;
 use super::table::Settings;
 use super::tls::TlsSettings;
+use super::{ClientConfig, ProduceSettings};
 
 /// Every key, with its default and its purpose, as a Markdown page.
 pub fn reference() -> String {
@@ -15,6 +15,7 @@ pub fn reference() -> String {
         ("Groups and commits", rows::<GroupSettings>()),
         ("Fetching", rows::<FetchSettings>()),
         ("Delivery", rows::<DeliverySettings>()),
+        ("Producing", rows::<ProduceSettings>()),
         ("Security", rows::<ProtocolSetting>()),
         ("TLS", rows::<TlsSettings>()),
         ("SASL", rows::<SaslSettings>()),
@@ -25,7 +26,7 @@ pub fn reference() -> String {
         page += &format!("|---|---|---|---|\n{rows}");
     }
     page += "\n## Other clients' keys\n\n| Keys | Outcome |\n|---|---|\n";
-    for (names, treatment) in FOREIGN {
+    for (names, treatment) in FOREIGN.iter().chain(FOREIGN_TO_PRODUCERS) {
         let outcome = match treatment {
             Treatment::Accepted(reason) => format!("Accepted: {reason}"),
             Treatment::Ignored(reason) => format!("Ignored with a warning: {reason}"),

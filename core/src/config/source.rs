@@ -85,7 +85,7 @@ impl<'a> Source<'a> {
         let rest = rest.filter(|entry| !self.known.contains(&&*entry.key));
         let last_of_each: BTreeMap<_, _> = rest.map(|entry| (&entry.key, entry)).collect();
         for entry in last_of_each.into_values() {
-            let reason = match foreign::treatment(&entry.key, entry.value.trim()) {
+            let reason = match foreign::treatment(&entry.key, entry.value.trim(), &self.known) {
                 Some(Treatment::Accepted(_)) => continue,
                 Some(Treatment::Ignored(reason)) => reason,
                 Some(Treatment::Refused(advice)) => return Err(entry.error(advice)),

@@ -99,6 +99,30 @@ pub(super) fn millis(value: &str, min: usize) -> Result<Duration, String> {
     at_least(value, min).map(|millis| Duration::from_millis(millis as u64))
 }
 
+/// Java reads these keys as 64-bit numbers, so people also write "never" as a huge one.
+pub(super) fn period_or_never(millis: &str, never: &[&str]) -> Result<Duration, String> {
+    match millis.parse::<i64>() {
+        _ if never.contains(&millis) => Ok(Duration::MAX),
+        Ok(huge) if huge > i32::MAX.into() => Ok(Duration::MAX),
+        _ => self::millis(millis, 1),
+    }
+}
+
+/// A wait that may be none at all, or have no end.
+pub(super) fn patience(millis: &str) -> Result<Duration, String> {
+    match millis {
+        "0" => Ok(Duration::ZERO),
+        _ => period_or_never(millis, &[]),
+    }
+}
+
+/// librdkafka takes fractions here.
+pub(super) fn fractional_millis(value: &str) -> Result<Duration, String> {
+    let fraction = value.parse().ok().filter(|_| value.contains('.'));
+    let fraction = fraction.and_then(|millis: f64| Duration::try_from_secs_f64(millis / 1e3).ok());
+    fraction.map_or_else(|| millis(value, 0), Ok)
+}
+
 pub(super) fn flag(value: &str) -> Result<bool, String> {
     // These are librdkafka's.
     let short = [("t", true), ("1", true), ("f", false), ("0", false)];

@@ -9,7 +9,7 @@ use kafka_protocol::ResponseError;
 
 pub use self::code::ErrorCode;
 use crate::record::Corruption;
-use crate::wire::Api;
+use crate::wire::{Api, BrokerId};
 use crate::{Address, AuthFault, CloseReason, Offset, Position, TlsFault, Topic, TopicPartition};
 
 /// The result of most calls.
@@ -55,6 +55,13 @@ pub enum Error {
         operation: &'static str,
         /// The latest trouble, when there was any.
         cause: Option<String>,
+    },
+    /// The connection ended before the broker answered.
+    #[error("the connection to broker {broker} ended before it answered")]
+    #[non_exhaustive]
+    Disconnected {
+        /// The broker.
+        broker: BrokerId,
     },
     /// A broker refused a request.
     #[error("{api} for {subject} was refused with {code}{}", suffix(.message))]
@@ -132,6 +139,64 @@ pub enum Error {
         corruption: Corruption,
     },
 
+    // Producing.
+    /// The record is in no log, so sending it again cannot repeat it.
+    #[error("not written to {partition}: {cause}")]
+    #[non_exhaustive]
+    NotWritten {
+        /// Where it was to go.
+        partition: TopicPartition,
+        /// Why the producer gave up.
+        cause: Box<Error>,
+    },
+    /// The record may be in the log, or may yet get there. Sending it again may repeat it.
+    #[error("possibly written to {partition}, but not confirmed: {cause}")]
+    #[non_exhaustive]
+    MaybeWritten {
+        /// Where it was to go.
+        partition: TopicPartition,
+        /// Why the producer gave up.
+        cause: Box<Error>,
+    },
+    /// Sends have failed whose results nobody waited for.
+    #[error("{count} of the sends that nobody watched failed; the first was {first}")]
+    #[non_exhaustive]
+    Unwatched {
+        /// How many records failed.
+        count: u64,
+        /// How many of those may have been written all the same.
+        in_doubt: u64,
+        /// The first one's error.
+        first: Box<Error>,
+    },
+    /// The record is over a limit of this producer's, and was not taken.
+    #[error("the record takes {size} bytes, which is over {setting} ({limit})")]
+    #[non_exhaustive]
+    RecordTooLarge {
+        /// Its size before compression, with what has to go round it.
+        size: usize,
+        /// The limit.
+        limit: usize,
+        /// The limit's key.
+        setting: &'static str,
+    },
+    /// `buffer.memory` stayed full for `max.block.ms`, and the record was not taken.
+    #[error("buffer.memory stayed full for max.block.ms{}", suffix(.cause))]
+    #[non_exhaustive]
+    BufferFull {
+        /// The latest trouble, when there was any.
+        cause: Option<String>,
+    },
+    /// The topic's partitions were not learnt within `max.block.ms`, and the record was not taken.
+    #[error("no metadata for topic {topic:?} within max.block.ms{}", suffix(.cause))]
+    #[non_exhaustive]
+    NoMetadata {
+        /// The topic.
+        topic: Topic,
+        /// The latest trouble, when there was any.
+        cause: Option<String>,
+    },
+
     // The group.
     /// Some partitions of a commit failed.
     #[error(transparent)]
@@ -204,13 +269,30 @@ impl Error {
         match self {
             Self::Unreachable { .. }
             | Self::Timeout { .. }
+            | Self::Disconnected { .. }
+            | Self::BufferFull { .. }
+            | Self::NoMetadata { .. }
             | Self::UnknownTopic { .. }
             | Self::UnknownPartition { .. } => true,
             Self::Authentication { fault, .. } => matches!(fault, AuthFault::TokenCallback(_)),
             Self::Refused { code, .. } => code.is_retriable(),
+            Self::NotWritten { cause, .. } | Self::MaybeWritten { cause, .. } => {
+                cause.is_retriable()
+            }
             Self::Commit(commit) => commit.failures().all(|(_, error)| error.is_retriable()),
             _ => false,
         }
+    }
+
+    /// For the error of a send, a flush or a close: whether a record that failed may be in the log
+    /// all the same. If not, sending it again cannot repeat it.
+    pub fn may_be_written(&self) -> bool {
+        matches!(
+            self,
+            Self::MaybeWritten { .. }
+                | Self::Timeout { .. }
+                | Self::Unwatched { in_doubt: 1.., .. }
+        )
     }
 
     /// Whether a rebalance overtook a commit, and nothing else went wrong.
@@ -231,6 +313,8 @@ impl Error {
             | Self::NoOffset { partition }
             | Self::OutOfRange { partition, .. }
             | Self::Corrupt { partition, .. }
+            | Self::NotWritten { partition, .. }
+            | Self::MaybeWritten { partition, .. }
             | Self::Rebalanced { partition }
             | Self::Unacknowledged { partition, .. }
             | Self::NotAssigned { partition } => Some(partition),
@@ -260,6 +344,15 @@ impl Error {
         Self::Malformed {
             what: what.to_string(),
             detail: detail.to_string(),
+        }
+    }
+
+    pub(crate) fn of_send(partition: &TopicPartition, in_doubt: bool, cause: Self) -> Self {
+        let (partition, cause) = (partition.clone(), cause.into());
+        if in_doubt {
+            Self::MaybeWritten { partition, cause }
+        } else {
+            Self::NotWritten { partition, cause }
         }
     }
 

@@ -93,10 +93,19 @@ impl Engine {
     }
 
     fn reporting_back(&self, callback: Callback) -> Callback {
-        let shared = self.shared.clone();
+        /// Also counts a callback that panics, or that the driver drops.
+        struct Report(Arc<Shared<dyn Client>>);
+
+        impl Drop for Report {
+            fn drop(&mut self) {
+                self.0.with(|state| state.calls.note_callback_ran());
+            }
+        }
+
+        let report = Report(self.shared.clone());
         Callback::new(move || {
+            let _report = report;
             callback.run();
-            shared.with(|state| state.calls.note_callback_ran());
         })
     }
 
@@ -115,10 +124,13 @@ impl Drop for Engine {
             state.driver = None;
             state.client.abandon();
             state.collect_results();
+            state.calls.stop_waiting_for_callbacks();
+            state.release_results();
             state.finish_closing();
             for op in state.calls.unfinished() {
                 state.finish(op, Err(Error::Closed));
             }
+            state.calls.stop_waiting_for_callbacks();
             std::mem::take(&mut state.calls.callbacks)
         });
         callbacks.into_iter().for_each(Callback::run);

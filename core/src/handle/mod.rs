@@ -1,11 +1,13 @@
 //! The only place with a lock or a waker: what the application and the driver hold.
 
+mod calls;
 mod consumer;
 mod engine;
 mod event;
 mod owned;
 mod pending;
 mod poller;
+mod producer;
 mod records;
 mod shared;
 
@@ -15,4 +17,5 @@ pub use self::event::{Assigned, Event, Revoking};
 pub use self::owned::OwnedRecord;
 pub use self::pending::Pending;
 pub use self::poller::Poller;
+pub use self::producer::{ProducerHandle, Sender, Sending};
 pub use self::records::{Iter, Records};

@@ -14,12 +14,13 @@ use crate::client::{Client, OpId, Value, downcast};
 /// A call that has already started.
 ///
 /// Await it, block on it with `klamm_std::Wait`, give it [a callback](Self::then), or
-/// [detach](Self::detach) it. It always ends: the call's own deadline is `default.api.timeout.ms`.
+/// [detach](Self::detach) it. It always ends: a send's deadline is `delivery.timeout.ms`, and any
+/// other call's is `default.api.timeout.ms`.
 ///
 /// # Cancel safety
 ///
 /// Dropping it detaches it. The call itself is never cancelled.
-#[must_use = "wait for it, await it, or call detach() to have a failure surface from poll"]
+#[must_use = "wait for it, await it, or call detach() to have a failure surface from poll or flush"]
 pub struct Pending<T> {
     /// `None` once the result has been taken or left to a callback.
     op: Option<OpId>,
@@ -46,6 +47,28 @@ impl<T: 'static> Pending<T> {
         })
     }
 
+    /// As [`Self::start`], for a call whose result comes after the callbacks that are then owed.
+    pub(super) fn start_behind_callbacks<C: Client>(
+        shared: &Arc<Shared<C>>,
+        call: impl FnOnce(&mut C, OpId),
+    ) -> Self {
+        Self::open(shared, |state, op| {
+            state.calls.mark_as_behind_callbacks(op);
+            call(&mut state.client, op);
+            Ok(())
+        })
+    }
+
+    /// Stands for a call that has been opened and started.
+    #[inline]
+    pub(super) fn of(op: OpId, shared: Arc<Shared<dyn Client>>) -> Self {
+        Self {
+            op: Some(op),
+            shared,
+            result: PhantomData,
+        }
+    }
+
     fn open<C: Client>(
         shared: &Arc<Shared<C>>,
         call: impl FnOnce(&mut State<C>, OpId) -> Result<()>,
@@ -57,11 +80,7 @@ impl<T: 'static> Pending<T> {
             }
             op
         });
-        Self {
-            op: Some(op),
-            shared: shared.clone(),
-            result: PhantomData,
-        }
+        Self::of(op, shared.clone())
     }
 
     /// Gives [`Error::Timeout`](crate::Error::Timeout) if the result takes longer than `timeout`.
@@ -76,8 +95,8 @@ impl<T: 'static> Pending<T> {
     }
 
     /// Has the driver call `callback` with the result. Callbacks run one at a time, in the order
-    /// in which their calls ended, and must not block on another `Pending`. Closing waits
-    /// up to a second for those that are left.
+    /// in which their calls ended, and must not block on another `Pending`. Closing waits for
+    /// those that are left, unless one takes over a second.
     pub fn then(mut self, callback: impl FnOnce(Result<T>) + Send + 'static) {
         let Some(op) = self.op.take() else {
             return;
@@ -91,7 +110,8 @@ impl<T: 'static> Pending<T> {
         }
     }
 
-    /// Lets the call go on in the background. If it fails, the error surfaces from `poll`.
+    /// Lets the call go on in the background. If it fails, the error surfaces from a consumer's
+    /// `poll`, or from a producer's `flush` or `close`.
     pub fn detach(self) {}
 }
 
@@ -117,7 +137,9 @@ impl<T> Drop for Pending<T> {
     fn drop(&mut self) {
         if let Some(op) = self.op {
             self.shared.with(|state| {
-                if let Some(error) = state.calls.detach(op) {
+                if state.client.disown(op) {
+                    state.calls.forget(op);
+                } else if let Some(error) = state.calls.detach(op) {
                     state.client.report(error);
                 }
             });

@@ -4,7 +4,7 @@ use super::{Compression, CorruptionCause, TimestampType};
 use crate::{LeaderEpoch, Position};
 
 pub(super) const MAGIC: u8 = 2;
-pub(super) const HEADER_LEN: usize = 61;
+pub(crate) const HEADER_LEN: usize = 61;
 
 /// Where each field of the header starts.
 pub(super) mod at {

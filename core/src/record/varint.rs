@@ -70,6 +70,7 @@ fn read_wide(bytes: &[u8]) -> Option<(u64, &[u8])> {
     None
 }
 
+#[inline]
 pub(super) fn write(out: &mut Vec<u8>, value: i64) {
     let mut rest = zigzag(value);
     while rest >= 0x80 {
@@ -79,19 +80,23 @@ pub(super) fn write(out: &mut Vec<u8>, value: i64) {
     out.put_u8(rest as u8);
 }
 
+#[inline]
 pub(super) fn write_nullable(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
     write(out, bytes.map_or(-1, |bytes| bytes.len() as i64));
     out.put_slice(bytes.unwrap_or_default());
 }
 
+#[inline]
 pub(super) fn size(value: i64) -> usize {
     (zigzag(value) | 1).ilog2() as usize / 7 + 1
 }
 
+#[inline]
 pub(super) fn size_nullable(bytes: Option<&[u8]>) -> usize {
     bytes.map_or(size(-1), |bytes| size(bytes.len() as i64) + bytes.len())
 }
 
+#[inline]
 fn zigzag(value: i64) -> u64 {
     ((value << 1) ^ (value >> 63)) as u64
 }

@@ -109,24 +109,41 @@ impl BatchWriter {
         self.bytes.len()
     }
 
+    pub(crate) fn capacity(&self) -> usize {
+        self.bytes.capacity()
+    }
+
+    pub(crate) fn grow_to(&mut self, capacity: usize) {
+        self.bytes
+            .reserve_exact(capacity.saturating_sub(self.size()));
+    }
+
     /// Appends a record at the next offset.
     pub fn append(&mut self, record: &NewRecord<'_>) -> Result<(), BatchFull> {
+        let headers = record.headers.iter().copied();
+        self.append_parts(record.timestamp, record.key, record.value, headers)
+    }
+
+    #[inline]
+    pub(crate) fn append_parts<'a>(
+        &mut self,
+        timestamp: i64,
+        key: Option<&'a [u8]>,
+        value: Option<&'a [u8]>,
+        headers: impl Iterator<Item = Header<'a>> + Clone,
+    ) -> Result<(), BatchFull> {
         let (base_timestamp, max_timestamp) = match self.count {
-            0 => (record.timestamp, record.timestamp),
-            _ => (
-                self.base_timestamp,
-                self.max_timestamp.max(record.timestamp),
-            ),
+            0 => (timestamp, timestamp),
+            _ => (self.base_timestamp, self.max_timestamp.max(timestamp)),
         };
-        let timestamp_delta = record.timestamp.wrapping_sub(base_timestamp);
+        let timestamp_delta = timestamp.wrapping_sub(base_timestamp);
         let offset_delta = self.next_offset_delta.into();
-        let header_count = record.headers.len() as i64;
-        let headers = record.headers.iter();
+        let header_count = headers.clone().count() as i64;
         let header_parts = headers.flat_map(|header| [Some(header.key_bytes()), header.value()]);
 
         let attributes = 0;
         let numbers = [attributes, timestamp_delta, offset_delta, header_count].map(varint::size);
-        let strings = [record.key, record.value].into_iter();
+        let strings = [key, value].into_iter();
         let strings = strings.chain(header_parts.clone());
         let size = strings
             .map(varint::size_nullable)
@@ -142,8 +159,8 @@ impl BatchWriter {
         for number in [size as i64, attributes, timestamp_delta, offset_delta] {
             varint::write(out, number);
         }
-        varint::write_nullable(out, record.key);
-        varint::write_nullable(out, record.value);
+        varint::write_nullable(out, key);
+        varint::write_nullable(out, value);
         varint::write(out, header_count);
         header_parts.for_each(|part| varint::write_nullable(out, part));
         Ok(())
@@ -168,6 +185,7 @@ impl BatchWriter {
             let plain = std::mem::replace(&mut bytes, vec![0; HEADER_LEN]);
             let records = &plain[HEADER_LEN..];
             self.options.compression.compress(records, &mut bytes);
+            bytes.shrink_to_fit();
         }
         self.seal(&mut bytes);
         bytes.into()
@@ -192,16 +210,10 @@ impl BatchWriter {
             (at::LAST_OFFSET_DELTA, &last_offset_delta.to_be_bytes()),
             (at::BASE_TIMESTAMP, &self.base_timestamp.to_be_bytes()),
             (at::MAX_TIMESTAMP, &self.max_timestamp.to_be_bytes()),
-            (at::PRODUCER_ID, &producer.id.to_be_bytes()),
-            (at::PRODUCER_EPOCH, &producer.epoch.to_be_bytes()),
-            (at::BASE_SEQUENCE, &producer.base_sequence.to_be_bytes()),
             (at::COUNT, &self.count.to_be_bytes()),
         ];
-        for (at, field) in fields {
-            bytes[at..at + field.len()].copy_from_slice(field);
-        }
-        let crc = batch::crc(bytes);
-        bytes[at::CRC..at::ATTRIBUTES].copy_from_slice(&crc.to_be_bytes());
+        set(bytes, fields);
+        stamp(bytes, producer);
     }
 
     fn attributes(&self) -> u16 {
@@ -212,6 +224,36 @@ impl BatchWriter {
             | bit(log_append_time, attribute::LOG_APPEND_TIME)
             | bit(options.transactional, attribute::TRANSACTIONAL)
             | bit(options.control, attribute::CONTROL)
+    }
+}
+
+/// Has a batch that [`BatchWriter`] made say that `producer` wrote it.
+pub(crate) fn restamp(batch: Bytes, producer: BatchProducer) -> Bytes {
+    let mut bytes = Vec::from(batch);
+    stamp(&mut bytes, producer);
+    bytes.into()
+}
+
+/// The latest timestamp in a batch.
+pub(crate) fn max_timestamp(batch: &[u8]) -> Option<i64> {
+    let field = batch.get(at::MAX_TIMESTAMP..)?.first_chunk()?;
+    Some(i64::from_be_bytes(*field))
+}
+
+fn stamp(bytes: &mut [u8], producer: BatchProducer) {
+    let fields: [(usize, &[u8]); _] = [
+        (at::PRODUCER_ID, &producer.id.to_be_bytes()),
+        (at::PRODUCER_EPOCH, &producer.epoch.to_be_bytes()),
+        (at::BASE_SEQUENCE, &producer.base_sequence.to_be_bytes()),
+    ];
+    set(bytes, fields);
+    let crc = batch::crc(bytes);
+    set(bytes, [(at::CRC, &crc.to_be_bytes())]);
+}
+
+fn set<const N: usize>(bytes: &mut [u8], fields: [(usize, &[u8]); N]) {
+    for (at, field) in fields {
+        bytes[at..at + field.len()].copy_from_slice(field);
     }
 }
 

@@ -21,12 +21,14 @@ pub enum Api {
     Fetch,
     FindCoordinator,
     Heartbeat,
+    InitProducerId,
     JoinGroup,
     LeaveGroup,
     ListOffsets,
     Metadata,
     OffsetCommit,
     OffsetFetch,
+    Produce,
     SaslAuthenticate,
     SaslHandshake,
     SyncGroup,
@@ -51,7 +53,7 @@ impl Api {
     pub(crate) fn opens_with_throttle(self) -> bool {
         !matches!(
             self,
-            Self::ApiVersions | Self::SaslAuthenticate | Self::SaslHandshake
+            Self::ApiVersions | Self::Produce | Self::SaslAuthenticate | Self::SaslHandshake
         )
     }
 
@@ -64,12 +66,15 @@ impl Api {
             // Later versions of this and of OffsetFetch batch groups, and we have one.
             Self::FindCoordinator => (ApiKey::FindCoordinator, 1..=3),
             Self::Heartbeat => (ApiKey::Heartbeat, 1..=4),
+            Self::InitProducerId => (ApiKey::InitProducerId, 0..=5),
             Self::JoinGroup => (ApiKey::JoinGroup, 2..=9),
             Self::LeaveGroup => (ApiKey::LeaveGroup, 1..=5),
             Self::ListOffsets => (ApiKey::ListOffsets, 2..=9),
             Self::Metadata => (ApiKey::Metadata, 4..=13),
             Self::OffsetCommit => (ApiKey::OffsetCommit, 3..=10),
             Self::OffsetFetch => (ApiKey::OffsetFetch, 3..=7),
+            // v13 needs topic ids, which Event Hubs offers it without.
+            Self::Produce => (ApiKey::Produce, 3..=12),
             Self::SaslAuthenticate => (ApiKey::SaslAuthenticate, 0..=2),
             // After v0, a login's messages go without a request round them.
             Self::SaslHandshake => (ApiKey::SaslHandshake, 1..=1),
@@ -115,8 +120,9 @@ impl Versions {
         build: impl FnOnce(i16) -> M,
     ) -> Result<Request> {
         let version = self.pick(api, limit)?;
-        let mut body = BytesMut::new();
-        build(version)
+        let message = build(version);
+        let mut body = BytesMut::with_capacity(message.compute_size(version).unwrap_or(0));
+        message
             .encode(&mut body, version)
             .map_err(|error| Error::Unsupported {
                 feature: format!("these settings in {api} v{version} ({error})"),

@@ -30,16 +30,19 @@ pub struct Request {
     pub hold: Duration,
     /// When set, a response later than this is useless, whatever the request timeout.
     pub patience: Option<Duration>,
+    /// Whether a broker answers it, as it does all but a Produce with `acks=0`.
+    pub(crate) is_answered: bool,
 }
 
 impl Request {
-    fn new(api: Api, version: i16, body: Bytes) -> Self {
+    pub(crate) fn new(api: Api, version: i16, body: Bytes) -> Self {
         Self {
             api,
             version,
             body,
             hold: Duration::ZERO,
             patience: None,
+            is_answered: true,
         }
     }
 
