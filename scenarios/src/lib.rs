@@ -54,7 +54,7 @@ pub use self::driver::{Driver, Polling};
 pub use self::member::{Entry, Member};
 pub use self::process::Process;
 pub use self::relay::Relay;
-pub use self::runner::main;
+pub use self::runner::{arguments, main};
 pub use self::scenario::Scenario;
 pub use self::world::{Setup, World};
 

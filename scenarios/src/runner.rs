@@ -1,14 +1,17 @@
 //! Turns scenarios into tests.
 
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::Duration;
 use std::{env, io, thread};
 
 use klamm_testkit::GroupProtocol;
 use libtest_mimic::{Arguments, Failed, Trial};
 
-use crate::backend::{real, sim};
+use crate::backend::real::Host;
+use crate::backend::sim;
 use crate::scenario::Site;
 use crate::{Backend, Driver, Scenario, World, process};
 
@@ -25,13 +28,59 @@ pub fn main(scenarios: impl IntoIterator<Item = Scenario>) -> ExitCode {
     if let Some(code) = process::run_if_child() {
         return code;
     }
+    let args = arguments();
     let mut cases: Vec<_> = scenarios.into_iter().flat_map(Case::matrix).collect();
-    // Those that take turns on a broker then follow each other, and it can end after the last.
     cases.sort_by_key(|case| (case.on_kafka, case.scenario.site));
-    let trials = cases.into_iter().map(Case::into_trial).collect();
-    let conclusion = libtest_mimic::run(&Arguments::from_args(), trials);
-    real::stop_private_brokers();
-    conclusion.exit_code()
+
+    // Those that take turns on brokers of their own mostly wait. So they run beside the others
+    // from the start, in a queue for clusters and one for lone brokers, and are reported last.
+    let mut queues = [Vec::new(), Vec::new()];
+    let mut trials = Vec::new();
+    for case in cases {
+        let (turn, trial) = case.into_trial();
+        if let Some(turn) = turn
+            && !(args.list || args.is_filtered_out(&trial) || args.is_ignored(&trial))
+        {
+            queues[usize::from(turn.case.scenario.site == Site::ThreeBrokers)].push(turn);
+        }
+        trials.push(trial);
+    }
+    thread::scope(|scope| {
+        for queue in queues {
+            scope.spawn(|| take_turns(queue));
+        }
+        libtest_mimic::run(&args, trials).exit_code()
+    })
+}
+
+/// libtest's arguments. Unlike libtest, its mimic does not read `RUST_TEST_THREADS` by itself.
+pub fn arguments() -> Arguments {
+    let mut args = Arguments::from_args();
+    let threads = env::var("RUST_TEST_THREADS").ok();
+    let threads = threads.map(|text| text.parse().expect("RUST_TEST_THREADS is a number"));
+    args.test_threads = args.test_threads.or(threads);
+    args
+}
+
+/// A case on brokers of its own, and where its trial waits for the outcome.
+struct Turn {
+    case: Case,
+    outcome: Sender<Result<(), Failed>>,
+}
+
+fn take_turns(queue: Vec<Turn>) {
+    let mut host = Host::default();
+    for Turn { case, outcome } in queue {
+        let result = catch_unwind(AssertUnwindSafe(|| case.run(&mut host)));
+        let result = result.unwrap_or_else(|panic| Err(explain(&*panic)));
+        outcome.send(result).expect("its trial waits");
+    }
+}
+
+fn explain(panic: &(dyn Any + Send)) -> Failed {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    let text = text.or(panic.downcast_ref::<&str>().copied());
+    text.unwrap_or("it panicked").into()
 }
 
 /// One cell of the matrix.
@@ -89,14 +138,25 @@ impl Case {
         parts.into_iter().flatten().collect::<Vec<_>>().join("::")
     }
 
-    fn into_trial(self) -> Trial {
-        let ignored = self.on_kafka || self.is_full();
-        Trial::test(self.name(), move || self.run()).with_ignored_flag(ignored)
+    /// The trial runs the case itself, unless that has to wait for its turn.
+    fn into_trial(self) -> (Option<Turn>, Trial) {
+        let (name, ignored) = (self.name(), self.on_kafka || self.is_full());
+        let (turn, trial) = if self.on_kafka && self.scenario.site != Site::Shared {
+            let (outcome, awaited) = mpsc::channel();
+            let (case, trial) = (self, Trial::test(name, move || awaited.recv()?));
+            (Some(Turn { case, outcome }), trial)
+        } else {
+            (
+                None,
+                Trial::test(name, move || self.run(&mut Host::default())),
+            )
+        };
+        (turn, trial.with_ignored_flag(ignored))
     }
 
-    fn run(&self) -> Result<(), Failed> {
+    fn run(&self, host: &mut Host) -> Result<(), Failed> {
         if self.on_kafka {
-            real::lend(self.scenario.site, |backend| self.run_on(backend))
+            host.lend(self.scenario.site, |backend| self.run_on(backend))
         } else {
             self.run_on(sim::start(&self.scenario))
         }
@@ -114,10 +174,6 @@ impl Case {
         if ended.recv_timeout(HANG) == Err(RecvTimeoutError::Timeout) {
             return Err(format!("it hangs: no end after {HANG:?}").into());
         }
-        thread.join().map_err(|panic| {
-            let text = panic.downcast_ref::<String>().map(String::as_str);
-            let text = text.or(panic.downcast_ref::<&str>().copied());
-            text.unwrap_or("it panicked").into()
-        })
+        thread.join().map_err(|panic| explain(&*panic))
     }
 }

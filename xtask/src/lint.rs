@@ -1,14 +1,20 @@
-//! The checks that run before the tests.
+//! `cargo xtask lint`
 
 use std::process::Command;
 
 use anyhow::{Result, ensure};
 use klamm_testkit::tools;
+use lexopt::Parser;
 use serde::Deserialize;
 
+use crate::prerequisites::{self, CLIPPY, JAVA, MAVEN, PYTHON, RUSTFMT, SQLITE};
 use crate::shell::{WITH_SQLITE, cargo, read, step};
 
-pub(crate) fn run() -> Result<()> {
+pub(crate) fn run(mut args: Parser) -> Result<()> {
+    if let Some(arg) = args.next()? {
+        return crate::other(arg);
+    }
+    prerequisites::require(&[JAVA, MAVEN, PYTHON, SQLITE, RUSTFMT, CLIPPY])?;
     step("rustfmt", &mut cargo(&["fmt", "--all", "--check"]))?;
     step(
         "clippy",
@@ -35,8 +41,13 @@ pub(crate) fn run() -> Result<()> {
         tools::java_classes(&tools::repository().join(sources))?;
     }
 
-    step("ruff format", &mut python(&["ruff", "format", "--check"])?)?;
-    step("ruff check", &mut python(&["ruff", "check"])?)?;
+    // One set of rules for all of it, wherever it is.
+    let rules = "--config=testkit/python/ruff.toml";
+    step(
+        "ruff format",
+        &mut python(&["ruff", "format", "--check", rules])?,
+    )?;
+    step("ruff check", &mut python(&["ruff", "check", rules])?)?;
     step("mypy", &mut python(&["mypy", "--strict"])?)
 }
 
@@ -84,6 +95,6 @@ fn python(module_and_args: &[&str]) -> Result<Command> {
         .env("MYPY_CACHE_DIR", target.join("mypy"))
         .arg("-m")
         .args(module_and_args)
-        .arg("testkit/python");
+        .args(["testkit/python", "sim/tests/brokers"]);
     Ok(python)
 }

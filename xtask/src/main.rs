@@ -2,6 +2,7 @@
 
 mod bench;
 mod fuzz;
+mod jobs;
 mod kafka;
 mod lint;
 mod prerequisites;
@@ -15,10 +16,13 @@ use lexopt::{Arg, Parser};
 
 const USAGE: &str = "\
 cargo xtask test [OPTIONS] [-- CARGO TEST ARGUMENTS]
-    Lints, then runs every test, with real Kafka on loopback.
+    Lints, and runs every test, with real Kafka on loopback.
     --kafka VERSION    the Kafka release to test against (4.4.0)
     --full             also the long tests, and the real-Kafka tests on 3.9.2 and 3.3.2
     --no-lint          only the tests
+
+cargo xtask lint
+    Only the lints.
 
 cargo xtask kafka [--version VERSION] [--port PORT]
     Runs an empty broker on loopback until Ctrl-C (4.4.0, on port 9092).
@@ -57,6 +61,7 @@ fn main() -> ExitCode {
 fn run(mut args: Parser) -> Result<()> {
     match args.next()? {
         Some(Arg::Value(task)) if task == "test" => test::run(args),
+        Some(Arg::Value(task)) if task == "lint" => lint::run(args),
         Some(Arg::Value(task)) if task == "kafka" => kafka::run(args),
         Some(Arg::Value(task)) if task == "fuzz" => fuzz::run(args),
         Some(Arg::Value(task)) if task == "bench" => bench::run(args),

@@ -15,34 +15,33 @@ use super::{Backend, GroupView, Kind, TopicSpec, Writer};
 use crate::lock;
 use crate::scenario::Site;
 
-/// Held for a whole scenario, so that those of one site take turns.
-type Turn = Arc<Mutex<Option<Arc<Mutex<Private>>>>>;
+/// Lends scenarios their sites, one after another. It keeps the last one's brokers for the next.
+#[derive(Default)]
+pub(crate) struct Host(Option<(Site, Arc<Mutex<Private>>)>);
 
-static SITES: Mutex<BTreeMap<Site, Turn>> = Mutex::new(BTreeMap::new());
-
-/// Runs a scenario on its site, which is started on first use and mended between uses.
-pub(crate) fn lend(
-    site: Site,
-    scenario: impl FnOnce(Box<dyn Backend>) -> Result<(), Failed>,
-) -> Result<(), Failed> {
-    if site == Site::Shared {
-        return scenario(Real::at(shared().bootstrap(), None));
+impl Host {
+    /// Runs a scenario on its site, which is started on first use and mended between uses.
+    pub(crate) fn lend(
+        &mut self,
+        site: Site,
+        scenario: impl FnOnce(Box<dyn Backend>) -> Result<(), Failed>,
+    ) -> Result<(), Failed> {
+        if site == Site::Shared {
+            return scenario(Real::at(shared().bootstrap(), None));
+        }
+        let private = match self.0.take().filter(|(kept, _)| *kept == site) {
+            Some((_, private)) => private,
+            None => Arc::new(Mutex::new(Private::start(site))),
+        };
+        let bootstrap = lock(&private).mend();
+        let outcome = scenario(Real::at(&bootstrap, Some(Arc::clone(&private))));
+        if outcome.is_ok() {
+            self.0 = Some((site, private));
+        } else {
+            lock(&private).each_node(Node::keep_logs);
+        }
+        outcome
     }
-    let turn = Arc::clone(lock(&SITES).entry(site).or_default());
-    let mut turn = lock(&turn);
-    let private = (turn.take()).unwrap_or_else(|| Arc::new(Mutex::new(Private::start(site))));
-    let bootstrap = lock(&private).mend();
-    let outcome = scenario(Real::at(&bootstrap, Some(Arc::clone(&private))));
-    if outcome.is_ok() {
-        *turn = Some(private);
-    } else {
-        lock(&private).each_node(Node::keep_logs);
-    }
-    outcome
-}
-
-pub(crate) fn stop_private_brokers() {
-    lock(&SITES).clear();
 }
 
 enum Private {

@@ -10,8 +10,8 @@ use std::any::type_name;
 use std::process::ExitCode;
 use std::sync::{Arc, OnceLock};
 
-use klamm_scenarios::Driver;
-use libtest_mimic::{Arguments, Trial};
+use klamm_scenarios::{Driver, arguments};
+use libtest_mimic::Trial;
 
 use self::site::{Log, Site};
 
@@ -60,5 +60,5 @@ fn main() -> ExitCode {
             trials.push(trial.with_ignored_flag(true));
         }
     }
-    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+    libtest_mimic::run(&arguments(), trials).exit_code()
 }

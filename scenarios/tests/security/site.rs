@@ -1,7 +1,7 @@
 //! What the security tests share.
 
 use std::io::{self, Write};
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use klamm_core::config::Builder;
@@ -114,15 +114,21 @@ impl Site<'_> {
     }
 }
 
-/// Everything that has been logged.
+/// What has been logged.
 pub(crate) struct Log;
 
 static LOG: Mutex<Vec<u8>> = Mutex::new(Vec::new());
+static CAPTURES: OnceLock<bool> = OnceLock::new();
 
 impl Log {
+    /// Searches what has been logged since any test last did.
     pub(crate) fn assert_has_no_secret() {
-        let log = String::from_utf8_lossy(&LOG.lock().unwrap()).into_owned();
-        assert!(log.contains("TRACE"), "nothing was captured");
+        tracing::trace!("the test has ended");
+        let mut unsearched = LOG.lock().unwrap();
+        let log = String::from_utf8_lossy(&std::mem::take(&mut *unsearched)).into_owned();
+        let captures = CAPTURES.get_or_init(|| log.contains("TRACE"));
+        drop(unsearched);
+        assert!(captures, "nothing was captured");
         let password_bytes = format!("{:?}", SecureBroker::PASSWORD.as_bytes());
         let secrets = [
             SecureBroker::PASSWORD,
