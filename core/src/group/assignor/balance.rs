@@ -59,6 +59,8 @@ struct Network<'a> {
     holders: Vec<BTreeSet<Edge>>,
     /// The members, and then the pools.
     nodes: Vec<Node>,
+    /// For each member, how many of its shares had nothing for it directly, at its present bound.
+    passed: Vec<usize>,
     /// Counts searches.
     search: usize,
 }
@@ -91,6 +93,7 @@ impl<'a> Network<'a> {
         Self {
             nodes: nodes.collect(),
             holders: vec![BTreeSet::new(); pool_sizes.len()],
+            passed: vec![0; shares.len()],
             shares,
             search: 0,
         }
@@ -121,6 +124,9 @@ impl<'a> Network<'a> {
     fn find_spare(&mut self, member: usize) -> Result<usize, Vec<usize>> {
         self.search += 1;
         self.nodes[member].seen_in = self.search;
+        if let Some(pool) = self.find_spare_nearby(member) {
+            return Ok(pool);
+        }
         let (mut pending, mut visited) = (vec![member], Vec::new());
         while let Some(node) = pending.pop() {
             visited.push(node);
@@ -137,6 +143,20 @@ impl<'a> Network<'a> {
             }
         }
         Err(visited)
+    }
+
+    /// Most chains have one step. Resuming where the member last found one keeps it from passing
+    /// the same empty pools for every partition.
+    fn find_spare_nearby(&mut self, member: usize) -> Option<usize> {
+        while self.passed[member] < self.shares[member].len() {
+            let step = take(self.shares, (member, self.passed[member]));
+            if self.nodes[step.to].spare > 0 && self.slack(member, &step) == Some(0) {
+                self.nodes[step.to].via = step.edge;
+                return Some(step.to);
+            }
+            self.passed[member] += 1;
+        }
+        None
     }
 
     /// Moves one partition along each step of the chain that the search found.
@@ -171,6 +191,9 @@ impl<'a> Network<'a> {
         for &node in visited {
             let bound = &mut self.nodes[node].bound;
             *bound = bound.zip(least).map(|(bound, slack)| bound + slack);
+            if let Some(passed) = self.passed.get_mut(node) {
+                *passed = 0;
+            }
         }
     }
 
@@ -185,18 +208,24 @@ impl<'a> Network<'a> {
     }
 }
 
+/// The step from a member to the pool of one of its shares.
+fn take(shares: &[Vec<Share>], edge @ (member, index): Edge) -> Step {
+    let share = &shares[member][index];
+    Step {
+        edge,
+        to: shares.len() + share.pool,
+        cost: i32::from(share.taken >= share.owned),
+    }
+}
+
 /// The steps that leave a node: to a member's pools, or to a pool's holders.
 fn steps<'a>(
     shares: &'a [Vec<Share>],
     holders: &'a [BTreeSet<Edge>],
     node: usize,
 ) -> impl Iterator<Item = Step> + 'a {
-    let own = shares.get(node).map_or(&[][..], Vec::as_slice);
-    let takes = own.iter().enumerate().map(move |(index, share)| Step {
-        edge: (node, index),
-        to: shares.len() + share.pool,
-        cost: i32::from(share.taken >= share.owned),
-    });
+    let own = shares.get(node).map_or(0, Vec::len);
+    let takes = (0..own).map(move |index| take(shares, (node, index)));
     let holders = node.checked_sub(shares.len()).map(|pool| &holders[pool]);
     let gives = holders.into_iter().flatten().map(|&(member, index)| {
         let share = &shares[member][index];
