@@ -176,7 +176,7 @@ impl Committer {
     /// Fails what is waiting for `partition`. A broker does not check who owns one, so we must.
     pub fn forget(&mut self, partition: &TopicPartition, error: &Error) {
         for commit in &mut self.queue {
-            commit.settle(partition, Some(error));
+            commit.fail_partition(partition, error);
         }
     }
 
@@ -269,6 +269,7 @@ impl Committer {
         let response: Option<OffsetCommitResponse> =
             reply.decode(|error| self.setback = Some(error.to_string()));
         let mut retry = response.is_none();
+        let mut stored = BTreeMap::new();
         for topic in response.iter().flat_map(|response| &response.topics) {
             let by_id = TopicId::from_wire(topic.topic_id).and_then(|id| sent.names.get(&id));
             let name = by_id
@@ -276,11 +277,19 @@ impl Committer {
                 .unwrap_or_else(|| Topic::from_wire(&topic.name));
             for answer in &topic.partitions {
                 let partition = TopicPartition::new(&name, answer.partition_index);
-                if let Some(source) = sent.sources.remove(&partition) {
-                    let error = ResponseError::try_from_code(answer.error_code);
-                    retry |= !self.settle(&partition, source, sent.generation, error);
+                let Some(source) = sent.sources.remove(&partition) else {
+                    continue;
+                };
+                match ResponseError::try_from_code(answer.error_code) {
+                    None => _ = stored.insert(partition, source),
+                    Some(error) => {
+                        retry |= !self.refuse(&partition, source, sent.generation, error)
+                    }
                 }
             }
+        }
+        for commit in &mut self.queue {
+            commit.note_stored(&stored);
         }
         if retry || !sent.sources.is_empty() {
             self.backoff.fail(now);
@@ -367,25 +376,15 @@ impl Committer {
         versions.request_up_to(Api::OffsetCommit, limit, |_| request)
     }
 
-    /// Acts on the coordinator's answer for one partition, and says whether that was final.
-    fn settle(
+    /// Acts on the coordinator's refusal of one partition, and says whether that was final.
+    fn refuse(
         &mut self,
         partition: &TopicPartition,
         source: CommitId,
         generation: Option<i32>,
-        error: Option<ResponseError>,
+        error: ResponseError,
     ) -> bool {
         use ResponseError as E;
-        let Some(error) = error else {
-            for commit in self
-                .queue
-                .iter_mut()
-                .take_while(|commit| commit.id <= source)
-            {
-                commit.settle(partition, None);
-            }
-            return true;
-        };
         debug!(%partition, %error, "the commit was refused");
         let code = ErrorCode::of(error);
         let event = match (error, generation) {
@@ -410,7 +409,7 @@ impl Committer {
                 let failed = self.queue.iter_mut().find(|commit| commit.id == source);
                 failed
                     .into_iter()
-                    .for_each(|commit| commit.settle(partition, Some(&error)));
+                    .for_each(|commit| commit.fail_partition(partition, &error));
                 return true;
             }
         };
@@ -422,10 +421,17 @@ impl Committer {
 }
 
 impl Commit {
-    fn settle(&mut self, partition: &TopicPartition, error: Option<&Error>) {
-        if let Some((partition, entry)) = self.waiting.remove_entry(partition) {
-            let result = error.cloned().map_or(Ok(entry.checkpoint.position), Err);
-            self.results.insert(partition, result);
+    /// Settles what a request has stored from this commit or from a later one.
+    fn note_stored(&mut self, sources: &BTreeMap<TopicPartition, CommitId>) {
+        let is_stored = |at: &_, _: &mut _| sources.get(at) >= Some(&self.id);
+        let stored = self.waiting.extract_if(.., is_stored);
+        self.results
+            .extend(stored.map(|(at, entry)| (at, Ok(entry.checkpoint.position))));
+    }
+
+    fn fail_partition(&mut self, partition: &TopicPartition, error: &Error) {
+        if let Some((partition, _)) = self.waiting.remove_entry(partition) {
+            self.results.insert(partition, Err(error.clone()));
         }
     }
 

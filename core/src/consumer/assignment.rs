@@ -65,7 +65,7 @@ impl Assignment {
             self.reader.remove(partition);
             self.lookups.cancel_for(partition);
         }
-        outbox.retract(|partition| partitions.contains(partition));
+        outbox.retract(partitions);
     }
 
     pub(super) fn seek(
@@ -110,13 +110,13 @@ impl Assignment {
             self.handle_fetch_event(now, event, cluster, outbox);
         }
         let mut made_work = false;
-        while let Some(event) = self.reader.poll_event() {
+        while let Some(event) = self.reader.table.poll_event() {
             made_work |= !matches!(event, ReaderEvent::CaughtUp(_));
             let (starts, mut scene) = self.scene(now, cluster);
             match event {
                 ReaderEvent::CaughtUp(mut caught_up) => {
                     // The delivery that reached the end may have gone on into newer records.
-                    if let Some(Ok(position)) = self.reader.position(&caught_up.partition) {
+                    if let Some(Ok(position)) = self.reader.table.position(&caught_up.partition) {
                         caught_up.position = position;
                     }
                     outbox.push(News::CaughtUp(caught_up));
@@ -134,7 +134,7 @@ impl Assignment {
                 }
                 ReaderEvent::Recreated(partition, at) => {
                     starts.recreated(&mut scene, &partition, at);
-                    outbox.retract(|other| *other == partition);
+                    outbox.retract([&partition]);
                     self.recreated.push(partition);
                 }
                 ReaderEvent::Error(error) => outbox.alert(now, error),

@@ -12,7 +12,7 @@ use super::queries::Query;
 use super::start::Seek;
 use super::status::{PartitionStatus, Status, Waiting};
 use super::subscription::Subscription;
-use super::{Consumer, Life};
+use super::{Consumer, Gathering, Life, MANY_PARTITIONS};
 use crate::client::OpId;
 use crate::cluster::Need;
 use crate::commit::{Checkpoint, Entry};
@@ -49,7 +49,8 @@ impl Consumer {
         {
             self.wake_driver();
         }
-        let has_records = self.assigned_guards == 0 && self.assignment.reader.is_deliverable();
+        let has_records =
+            self.assigned_guards == 0 && self.assignment.reader.table.is_deliverable();
         if let Some(news) = self.outbox.pop(has_records) {
             self.assigned_guards += usize::from(matches!(news, Ok(News::Assigned(_))));
             return Some(news);
@@ -63,7 +64,7 @@ impl Consumer {
     }
 
     pub(crate) fn acknowledge(&mut self, part: &Part, through: Option<Position>) {
-        self.assignment.reader.acknowledge(part, through);
+        self.assignment.reader.table.acknowledge(part, through);
         if self
             .group
             .as_ref()
@@ -75,15 +76,15 @@ impl Consumer {
 
     /// `forgotten` is for records that were merely dropped.
     pub(crate) fn put_back(&mut self, part: Part, forgotten: bool) {
-        let returned = self.assignment.reader.put_back(part);
+        let returned = self.assignment.reader.table.put_back(part);
         if let Some((partition, offset)) = returned.filter(|_| forgotten) {
             self.outbox.note_dropped(partition, offset);
         }
-        self.wake_driver();
+        self.wake_driver_soon();
     }
 
     pub(crate) fn split(&mut self, whole: &Part, pieces: &[Part]) {
-        self.assignment.reader.split(whole, pieces);
+        self.assignment.reader.table.split(whole, pieces);
     }
 
     pub(crate) fn drop_assigned_guard(&mut self) {
@@ -149,7 +150,7 @@ impl Consumer {
     }
 
     pub(crate) fn assignment(&self) -> BTreeSet<TopicPartition> {
-        self.assignment.reader.partitions().cloned().collect()
+        self.assignment.reader.table.partitions().cloned().collect()
     }
 
     pub(crate) fn seek(&mut self, partition: &TopicPartition, to: Seek) -> Result<()> {
@@ -157,9 +158,9 @@ impl Consumer {
         if let Seek::To(position) = to {
             check_position(partition, position)?;
         }
-        self.outbox.retract(|other| other == partition);
+        self.outbox.retract([partition]);
         self.assignment.seek(self.now, partition, to, &self.cluster);
-        self.wake_driver();
+        self.wake_driver_soon();
         Ok(())
     }
 
@@ -167,6 +168,7 @@ impl Consumer {
         self.check_assigned(partition)?;
         let reader = &mut self.assignment.reader;
         let Some((from, to)) = reader
+            .table
             .corruption(partition)
             .map(|bad| (bad.from(), bad.resume()))
         else {
@@ -193,13 +195,13 @@ impl Consumer {
             .iter()
             .try_for_each(|partition| self.check_assigned(partition))?;
         for partition in partitions {
-            self.assignment.reader.set_paused(partition, paused);
+            self.assignment.reader.table.set_paused(partition, paused);
         }
         Ok(())
     }
 
     pub(crate) fn paused(&self) -> BTreeSet<TopicPartition> {
-        self.assignment.reader.paused().into_iter().collect()
+        self.assignment.reader.table.paused().into_iter().collect()
     }
 
     pub(crate) fn close(&mut self, op: OpId, options: CloseOptions) -> Result<()> {
@@ -240,9 +242,9 @@ impl Consumer {
             return Ok(());
         }
         self.check_group("committing")?;
-        let reader = &mut self.assignment.reader;
-        let (kept, lost): (Vec<_>, Vec<_>) = parts.iter().partition(|part| reader.still_owns(part));
-        let mut entries = commits::acknowledged(reader, kept.iter().map(|p| &p.partition), false);
+        let table = &mut self.assignment.reader.table;
+        let (kept, lost): (Vec<_>, Vec<_>) = parts.iter().partition(|part| table.still_owns(part));
+        let mut entries = commits::acknowledged(table, kept.iter().map(|p| &p.partition), false);
         let lost = lost.iter().map(|part| &part.partition);
         entries
             .extend(lost.map(|partition| (partition.clone(), Err(Error::rebalanced(partition)))));
@@ -260,10 +262,10 @@ impl Consumer {
         let if_needed = only.is_none();
         let partitions = only.unwrap_or_else(|| self.assignment());
         let mut entries =
-            commits::acknowledged(&mut self.assignment.reader, &partitions, if_needed);
+            commits::acknowledged(&mut self.assignment.reader.table, &partitions, if_needed);
         let foreign = partitions
             .into_iter()
-            .filter(|p| !self.assignment.reader.contains(p));
+            .filter(|p| !self.assignment.reader.table.contains(p));
         entries.extend(foreign.map(|partition| {
             let error = self.not_ours(&partition);
             (partition, Err(error))
@@ -284,12 +286,14 @@ impl Consumer {
         }
         let entries = offsets.into_iter().map(|(partition, checkpoint)| {
             // Outside a group's assignment, any partition may be committed, as a tool would.
-            if self.subscription.is_grouped() && !self.assignment.reader.contains(&partition) {
+            if self.subscription.is_grouped() && !self.assignment.reader.table.contains(&partition)
+            {
                 let error = self.not_ours(&partition);
                 return (partition, Err(error));
             }
             self.assignment
                 .reader
+                .table
                 .override_commit(&partition, checkpoint.position);
             let topic_id = self.cluster.metadata.topic_id(&partition.topic);
             (
@@ -330,12 +334,12 @@ impl Consumer {
     }
 
     pub(crate) fn partition_status(&self, partition: &TopicPartition) -> Option<PartitionStatus> {
-        self.assignment.reader.status(partition)
+        self.assignment.reader.table.status(partition)
     }
 
     pub(crate) fn status(&self) -> Status {
         let reader = &self.assignment.reader;
-        let mut partitions = reader.statuses();
+        let mut partitions = reader.table.statuses();
         if reader.is_short_of_memory() {
             let stuck = partitions
                 .values_mut()
@@ -370,6 +374,17 @@ impl Consumer {
         self.needs_driver = true;
     }
 
+    /// For a change to one partition, of which the application may be about to make thousands.
+    /// Planning visits every partition, so with many it waits for more changes to gather.
+    pub(super) fn wake_driver_soon(&mut self) {
+        if self.assignment.reader.table.len() < MANY_PARTITIONS {
+            self.wake_driver();
+        } else if self.gathering == Gathering::No {
+            self.gathering = Gathering::Asked;
+            self.needs_driver = true;
+        }
+    }
+
     fn check_open(&self) -> Result<()> {
         match self.life {
             Life::Open => Ok(()),
@@ -385,7 +400,12 @@ impl Consumer {
 
     fn check_assigned(&self, partition: &TopicPartition) -> Result<()> {
         self.check_open()?;
-        let assigned = self.assignment.reader.contains(partition).then_some(());
+        let assigned = self
+            .assignment
+            .reader
+            .table
+            .contains(partition)
+            .then_some(());
         assigned.ok_or_else(|| Error::not_assigned(partition))
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tracing::warn;
 
-use super::buffer::Reader;
+use super::buffer::Table;
 use super::outbox::Outbox;
 use crate::client::OpId;
 use crate::commit::{CommitId, Committer, Entry};
@@ -49,32 +49,32 @@ impl Commits {
     /// With auto commit on, commits what is finished of `partitions`.
     pub(super) fn commit_automatically<'a>(
         &mut self,
-        reader: &mut Reader,
+        table: &mut Table,
         partitions: impl IntoIterator<Item = &'a TopicPartition>,
     ) {
         if self.interval.is_some() {
-            let entries = acknowledged(reader, partitions, true);
+            let entries = acknowledged(table, partitions, true);
             if !entries.is_empty() {
                 self.committer.submit(entries);
             }
         }
     }
 
-    pub(super) fn handle_timeout(&mut self, now: Time, reader: &mut Reader) {
+    pub(super) fn handle_timeout(&mut self, now: Time, table: &mut Table) {
         if let Some(interval) = self.interval
             && now >= *self.next_automatic.get_or_insert(now + interval)
         {
             self.next_automatic = Some(now + interval);
-            let partitions: Vec<_> = reader.partitions().cloned().collect();
+            let partitions: Vec<_> = table.partitions().cloned().collect();
             if now >= *self.next_renewal.get_or_insert(now + RENEWAL) {
                 self.next_renewal = None;
                 partitions
                     .iter()
-                    .for_each(|partition| reader.doubt_stored(partition, None));
+                    .for_each(|partition| table.doubt_stored(partition, None));
             }
             // Behind a coordinator that is down, these would only pile up.
             if self.committer.queued() <= self.callers.len() {
-                self.commit_automatically(reader, &partitions);
+                self.commit_automatically(table, &partitions);
             }
         }
         self.committer.handle_timeout(now);
@@ -86,13 +86,13 @@ impl Commits {
         now: Time,
         id: CommitId,
         results: BTreeMap<TopicPartition, Result<Position>>,
-        reader: &mut Reader,
+        table: &mut Table,
         outbox: &mut Outbox,
     ) -> Option<Error> {
         for (partition, result) in &results {
             match result {
-                Ok(position) => reader.note_stored(partition, *position),
-                Err(error) => reader.doubt_stored(partition, Some(error)),
+                Ok(position) => table.note_stored(partition, *position),
+                Err(error) => table.doubt_stored(partition, Some(error)),
             }
         }
         let result: Result<Committed> = if results.values().all(Result::is_ok) {
@@ -127,11 +127,11 @@ impl Commits {
 
 /// The entries that commit the finished prefixes of `partitions`.
 pub(super) fn acknowledged<'a>(
-    reader: &mut Reader,
+    table: &mut Table,
     partitions: impl IntoIterator<Item = &'a TopicPartition>,
     if_needed: bool,
 ) -> Entries {
-    let entry = |at: &TopicPartition| Some((at.clone(), Ok(reader.prepare_commit(at, if_needed)?)));
+    let entry = |at: &TopicPartition| Some((at.clone(), Ok(table.prepare_commit(at, if_needed)?)));
     partitions.into_iter().filter_map(entry).collect()
 }
 

@@ -114,7 +114,13 @@ impl Coordination {
                 interval = ?self.settings.max_poll_interval,
                 "no poll within max.poll.interval.ms; leaving the group until the next one"
             );
-            let owned: BTreeSet<_> = stage.assignment.reader.partitions().cloned().collect();
+            let owned: BTreeSet<_> = stage
+                .assignment
+                .reader
+                .table
+                .partitions()
+                .cloned()
+                .collect();
             self.depart(stage, Departure::Temporary);
             announce_loss(stage.outbox, owned);
         }
@@ -122,7 +128,7 @@ impl Coordination {
         // A member that has just expired must not commit.
         self.route_events(stage);
         self.commits
-            .handle_timeout(stage.now, &mut stage.assignment.reader);
+            .handle_timeout(stage.now, &mut stage.assignment.reader.table);
         if self.commits.committer.has_request(stage.now) {
             let metadata = &stage.cluster.metadata;
             self.commits
@@ -192,7 +198,7 @@ impl Coordination {
     /// Commits what is finished of `partitions`, and stops reading them.
     pub(super) fn give_up(&mut self, stage: &mut Stage<'_>, partitions: &BTreeSet<TopicPartition>) {
         self.commits
-            .commit_automatically(&mut stage.assignment.reader, partitions);
+            .commit_automatically(&mut stage.assignment.reader.table, partitions);
         stage.assignment.remove(partitions, stage.outbox);
     }
 
@@ -221,8 +227,9 @@ impl Coordination {
                 });
                 self.forget_commits(&partitions);
                 // After leaving, what is being read has been assigned by the application.
-                partitions
-                    .retain(|it| self.wanted.is_some() && stage.assignment.reader.contains(it));
+                partitions.retain(|it| {
+                    self.wanted.is_some() && stage.assignment.reader.table.contains(it)
+                });
                 stage.assignment.remove(&partitions, stage.outbox);
                 announce_loss(stage.outbox, partitions);
             }
@@ -244,10 +251,10 @@ impl Coordination {
     fn handle_commit_event(&mut self, stage: &mut Stage<'_>, event: CommitEvent) {
         match event {
             CommitEvent::Finished { id, results } => {
-                let reader = &mut stage.assignment.reader;
+                let table = &mut stage.assignment.reader.table;
                 let failure = self
                     .commits
-                    .finish(stage.now, id, results, reader, stage.outbox);
+                    .finish(stage.now, id, results, table, stage.outbox);
                 self.commit_failure = failure.or(self.commit_failure.take());
             }
             CommitEvent::Fenced { generation, code } => {
@@ -272,14 +279,14 @@ impl Coordination {
             .handover
             .get_or_insert_with(|| Handover::new(stage.now, &self.settings));
         // Those that we are leaving of our own accord are gone already.
-        let reader = &mut stage.assignment.reader;
+        let table = &mut stage.assignment.reader.table;
         let (read, gone): (BTreeSet<_>, _) =
-            partitions.into_iter().partition(|p| reader.contains(p));
+            partitions.into_iter().partition(|p| table.contains(p));
         handover.committing.extend(gone);
         if !read.is_empty() {
             read.iter()
-                .for_each(|partition| reader.start_revoking(partition));
-            handover.draining.extend(read.iter().cloned());
+                .for_each(|partition| table.start_revoking(partition));
+            handover.drain(&read);
             self.last_guard.0 += 1;
             handover.guards.insert(self.last_guard);
             stage.outbox.push(News::Revoking(read, self.last_guard));
@@ -291,10 +298,10 @@ impl Coordination {
         let Some(handover) = &mut self.handover else {
             return false;
         };
-        let reader = &stage.assignment.reader;
+        let table = &stage.assignment.reader.table;
         if let Some(first) = handover.draining.first() {
-            let given_up = !reader.contains(first);
-            if !given_up && !handover.is_drained(stage.now, |p| reader.has_outstanding(p)) {
+            let given_up = !table.contains(first);
+            if !given_up && !handover.is_drained(stage.now, |p| table.has_outstanding(p)) {
                 return false;
             }
             let drained = std::mem::take(&mut handover.draining);

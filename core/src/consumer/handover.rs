@@ -21,6 +21,8 @@ pub(super) struct Handover {
     pub(super) committing: BTreeSet<TopicPartition>,
     /// The `Revoking` events that the application has not yet seen and dropped.
     pub(super) guards: BTreeSet<GuardId>,
+    /// Those of `draining` that may still have deliveries out. They get no new ones.
+    busy: Vec<TopicPartition>,
     grace: Duration,
     grace_ends: Option<Time>,
     drain_ends: Time,
@@ -35,11 +37,17 @@ impl Handover {
             draining: BTreeSet::new(),
             committing: BTreeSet::new(),
             guards: BTreeSet::new(),
+            busy: Vec::new(),
             grace: settings.handover_grace,
             grace_ends: None,
             drain_ends: now + tenth * 8,
             commit_ends: now + tenth * 9,
         }
+    }
+
+    pub(super) fn drain(&mut self, partitions: &BTreeSet<TopicPartition>) {
+        self.draining.extend(partitions.iter().cloned());
+        self.busy.extend(partitions.iter().cloned());
     }
 
     /// Whether to stop waiting for the application.
@@ -49,7 +57,8 @@ impl Handover {
         has_outstanding: impl Fn(&TopicPartition) -> bool,
     ) -> bool {
         if self.guards.is_empty() {
-            if !self.draining.iter().any(has_outstanding) {
+            while self.busy.pop_if(|it| !has_outstanding(it)).is_some() {}
+            if self.busy.is_empty() {
                 return true;
             }
             self.grace_ends.get_or_insert(now + self.grace);

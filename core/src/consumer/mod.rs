@@ -18,6 +18,7 @@ mod status;
 mod subscription;
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use self::assignment::Assignment;
 pub(crate) use self::buffer::{Budget, Decode, Part, Ticket};
@@ -43,6 +44,12 @@ use crate::sasl::{Errand, Fetched};
 use crate::wire::Reply;
 use crate::{ConnId, ConsumerConfig, Error, Input, Output, Result, Time, TlsFault};
 
+/// With fewer, planning afresh after each change costs too little to be worth a timer.
+const MANY_PARTITIONS: usize = 100;
+
+/// How long changes gather, for each partition: several times what planning takes.
+const GATHERING_TIME: Duration = Duration::from_micros(1);
+
 /// Says whose request a reply answers.
 #[derive(Clone, Copy, Debug)]
 enum Tag {
@@ -51,6 +58,15 @@ enum Tag {
     Fetch(LaneId),
     Lookup(Authority),
     Farewell,
+}
+
+/// Whether changes are waiting to be acted on together.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Gathering {
+    No,
+    /// The wait starts when the driver next tells the time.
+    Asked,
+    Started,
 }
 
 enum Life {
@@ -76,6 +92,7 @@ pub(crate) struct Consumer {
     now: Time,
     /// When [`Self::advance`] is next due, unless something happens first.
     due_at: Option<Time>,
+    gathering: Gathering,
     remind_at: Option<Time>,
     needs_driver: bool,
 }
@@ -103,6 +120,7 @@ impl Consumer {
             assigned_guards: 0,
             now: Time::ZERO,
             due_at: Some(Time::ZERO),
+            gathering: Gathering::No,
             remind_at: None,
             needs_driver: false,
             config,
@@ -144,8 +162,9 @@ impl Consumer {
     /// Acts on every timer that is due, and sends every request that can be sent.
     fn advance(&mut self) {
         let now = self.now;
+        self.gathering = Gathering::No;
         self.cluster.handle_timeout(now);
-        self.assignment.reader.handle_timeout();
+        self.assignment.reader.table.handle_timeout();
         self.route_events();
         self.with_group(Coordination::handle_timeout);
         self.route_events();
@@ -267,7 +286,7 @@ impl Consumer {
             },
             LookupEvent::Refused(key, error) => match key.asker {
                 Asker::Call(op) => self.fail_queries(|id, _, _| (id == op).then(|| error.clone())),
-                Asker::Partition(_) => self.assignment.reader.report(&key.partition, error),
+                Asker::Partition(_) => self.assignment.reader.table.report(&key.partition, error),
             },
             LookupEvent::StaleMetadata => self.cluster.metadata.refresh(),
             LookupEvent::CoordinatorMoved => self.cluster.coordinator_moved(),
@@ -286,6 +305,7 @@ impl Consumer {
             Subscription::Manual => self
                 .assignment
                 .reader
+                .table
                 .partitions()
                 .map(Need::from)
                 .collect(),
@@ -335,6 +355,7 @@ impl Consumer {
         let assigned = self
             .assignment
             .reader
+            .table
             .partitions()
             .map(|partition| &partition.topic);
         let mut topics: BTreeSet<_> = self
@@ -369,7 +390,7 @@ impl Consumer {
         let (now, cause) = (self.now, self.cluster.trouble());
         self.queries.advance(
             now,
-            &self.assignment.reader,
+            &self.assignment.reader.table,
             &self.cluster.metadata,
             &mut self.outbox,
         );
@@ -386,7 +407,7 @@ impl Consumer {
         if self.remind_at.is_some_and(|at| self.now < at) {
             return;
         }
-        for error in self.assignment.reader.stoppages() {
+        for error in self.assignment.reader.table.stoppages() {
             self.outbox.alert(self.now, error.clone());
         }
         self.remind_at = Some(self.now + REMINDER);
@@ -440,6 +461,11 @@ impl Client for Consumer {
 
     fn poll(&mut self, now: Time) -> Output {
         self.set_time(now);
+        if self.gathering == Gathering::Asked {
+            self.gathering = Gathering::Started;
+            let until = self.now + GATHERING_TIME * self.assignment.reader.table.len() as u32;
+            self.due_at = Some(self.due_at.map_or(until, |at| at.min(until)));
+        }
         while self.is_due() {
             self.advance();
         }
@@ -465,13 +491,15 @@ impl Client for Consumer {
     fn take_needs_driver(&mut self) -> bool {
         if self.route_data_events() | self.assignment.reader.take_needs_driver() {
             self.wake_driver();
+        } else if self.assignment.reader.has_stale_plan() {
+            self.wake_driver_soon();
         }
         std::mem::take(&mut self.needs_driver)
     }
 
     fn has_news(&self) -> bool {
         self.outbox.has_news()
-            || self.assigned_guards == 0 && self.assignment.reader.is_deliverable()
+            || self.assigned_guards == 0 && self.assignment.reader.table.is_deliverable()
             || self
                 .group
                 .as_ref()

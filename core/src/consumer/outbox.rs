@@ -1,6 +1,6 @@
 //! What waits for the application: events, errors, and the results of its calls.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use super::buffer::Part;
@@ -32,9 +32,13 @@ pub(crate) struct GuardId(pub(super) u64);
 #[derive(Default)]
 pub(super) struct Outbox {
     pub(super) fatal: Option<Error>,
-    /// Where each delivery that was dropped unacknowledged starts. The next poll reports one.
-    dropped: Vec<(TopicPartition, Offset)>,
-    events: VecDeque<News>,
+    /// Where a delivery that was dropped unacknowledged starts. The next poll reports one.
+    dropped: BTreeMap<TopicPartition, Offset>,
+    /// By their number, in the order in which they came.
+    events: BTreeMap<u64, News>,
+    last_event: u64,
+    /// Where in `events` each partition's `CaughtUp`s are.
+    caught_up: BTreeSet<(TopicPartition, u64)>,
     errors: VecDeque<Error>,
     /// An error has been given since the last records were.
     records_are_owed: bool,
@@ -51,7 +55,12 @@ impl Outbox {
     }
 
     pub(super) fn push(&mut self, event: News) {
-        self.events.push_back(event);
+        self.last_event += 1;
+        if let News::CaughtUp(at) = &event {
+            self.caught_up
+                .insert((at.partition.clone(), self.last_event));
+        }
+        self.events.insert(self.last_event, event);
     }
 
     pub(super) fn finish<T: Send + 'static>(&mut self, op: OpId, result: Result<T>) {
@@ -60,7 +69,7 @@ impl Outbox {
     }
 
     pub(super) fn note_dropped(&mut self, partition: TopicPartition, offset: Offset) {
-        self.dropped.push((partition, offset));
+        self.dropped.entry(partition).or_insert(offset);
     }
 
     /// Queues `error` for a poll, unless that would only repeat one.
@@ -82,12 +91,15 @@ impl Outbox {
     }
 
     /// Withdraws what a seek or a removal has made untrue of `partitions`.
-    pub(super) fn retract(&mut self, is_affected: impl Fn(&TopicPartition) -> bool) {
-        self.dropped
-            .retain(|(partition, _)| !is_affected(partition));
-        self.events
-            .retain(|news| !matches!(news, News::CaughtUp(at) if is_affected(&at.partition)));
-        self.retract_errors(|error| error.partition().is_some_and(&is_affected));
+    pub(super) fn retract<'a>(&mut self, partitions: impl IntoIterator<Item = &'a TopicPartition>) {
+        for partition in partitions {
+            self.dropped.remove(partition);
+            let own = (partition.clone(), 0)..(partition.clone(), u64::MAX);
+            for (_, number) in self.caught_up.extract_if(own, |_| true) {
+                self.events.remove(&number);
+            }
+            self.retract_errors(|error| error.partition() == Some(partition));
+        }
     }
 
     pub(super) fn retract_errors(&mut self, is_outdated: impl Fn(&Error) -> bool) {
@@ -102,12 +114,11 @@ impl Outbox {
     /// What comes before any records. Errors take turns with them: an application that rests after
     /// each error would otherwise never get past the reminders of one stopped partition.
     pub(super) fn pop(&mut self, has_records: bool) -> Option<Result<News>> {
-        if let Some((partition, offset)) = self.dropped.drain(..).next() {
+        if let Some((partition, offset)) = std::mem::take(&mut self.dropped).pop_first() {
             return Some(Err(Error::Unacknowledged { partition, offset }));
         }
         if let Some(news) = self
-            .events
-            .pop_front()
+            .pop_event()
             .map(Ok)
             .or_else(|| self.fatal.clone().map(Err))
         {
@@ -118,5 +129,13 @@ impl Outbox {
             .pop_front_if(|_| !(has_records && self.records_are_owed))?;
         self.records_are_owed = true;
         Some(Err(error))
+    }
+
+    fn pop_event(&mut self) -> Option<News> {
+        let (number, event) = self.events.pop_first()?;
+        if let News::CaughtUp(at) = &event {
+            self.caught_up.remove(&(at.partition.clone(), number));
+        }
+        Some(event)
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::buffer::Reader;
+use super::buffer::Table;
 use super::lookup::{Asker, Found, Key, Lookups, Question};
 use super::outbox::Outbox;
 use crate::client::{OpId, Value};
@@ -86,7 +86,7 @@ impl Queries {
     pub(super) fn advance(
         &mut self,
         now: Time,
-        reader: &Reader,
+        table: &Table,
         metadata: &Metadata,
         outbox: &mut Outbox,
     ) {
@@ -103,7 +103,7 @@ impl Queries {
                         .push_back((op, Ok(shape(std::mem::take(answers)))))
                 }),
                 Query::Position(partition) => {
-                    reader.position(partition).map(|at| outbox.finish(op, at))
+                    table.position(partition).map(|at| outbox.finish(op, at))
                 }
                 Query::Partitions(_, listing) if !metadata.has_seen(*listing) => None,
                 Query::Partitions(topic, _) => metadata.topics().get(topic).map(|info| {

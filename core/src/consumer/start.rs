@@ -191,7 +191,7 @@ impl Starts {
                     .reader
                     .jump(partition, Position::before(from.get()), position, cause);
             }
-            (_, Question::Committed) => scene.reader.note_stored(partition, position),
+            (_, Question::Committed) => scene.reader.table.note_stored(partition, position),
             (Purpose::Assignment, Question::Latest | Question::TimeOr(..)) => {
                 self.resolved.insert(partition.clone(), position);
             }
@@ -219,7 +219,7 @@ impl Starts {
                         partition: partition.clone(),
                     },
                 };
-                return scene.reader.stop(&partition, error);
+                return scene.reader.table.stop(&partition, error);
             }
             Reset::Earliest => Question::Earliest,
             Reset::Latest if is_new => Question::Earliest,

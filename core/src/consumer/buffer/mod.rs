@@ -8,14 +8,13 @@
 
 mod budget;
 mod delivery;
+mod index;
 mod intake;
 mod jobs;
 mod ledger;
 mod partition;
 mod queue;
 mod table;
-
-use std::collections::BTreeMap;
 
 use fastrand::Rng;
 
@@ -26,18 +25,16 @@ pub(crate) use self::jobs::{Decode, Ticket};
 use self::ledger::{CommitMarks, Ledger};
 use self::partition::{Partition, Phase};
 use self::queue::{Queue, SegmentId, Tail};
-use self::table::Table;
+pub(super) use self::table::Table;
 use super::event::{CaughtUp, Gap, GapCause};
-use super::status::PartitionStatus;
 use crate::backoff::{Backoff, BackoffConfig};
 use crate::cluster::Metadata;
-use crate::commit::Entry;
 use crate::fetch::{Fetcher, LaneId, LogEnds, Outcome, Room, Route};
 use crate::record::{Corruption, Decoded, Slice};
-use crate::{ConsumerConfig, Error, Offset, Position, Result, Time, TopicPartition};
+use crate::{ConsumerConfig, Error, Position, Time, TopicPartition};
 
 /// What the data path cannot settle by itself.
-pub(super) enum ReaderEvent {
+pub(crate) enum ReaderEvent {
     CaughtUp(CaughtUp),
     Gap(Gap),
     /// Everything before this position has been delivered, and the log no longer has it.
@@ -48,10 +45,10 @@ pub(super) enum ReaderEvent {
     Error(Error),
 }
 
-/// Reads the assigned partitions.
+/// Reads the assigned partitions: keeps the fetcher, the table and the budget in step.
 pub(super) struct Reader {
     pub(super) fetcher: Fetcher,
-    table: Table,
+    pub(super) table: Table,
     intake: Intake,
     max_poll_records: usize,
     retry: BackoffConfig,
@@ -73,14 +70,6 @@ impl Reader {
             last_tenure: 0,
             last_segment: SegmentId::default(),
         }
-    }
-
-    pub(super) fn partitions(&self) -> impl Iterator<Item = &TopicPartition> {
-        self.table.iter().map(|(name, _)| name)
-    }
-
-    pub(super) fn contains(&self, name: &TopicPartition) -> bool {
-        self.table.get(name).is_some()
     }
 
     /// Adds a partition that has no position yet.
@@ -139,6 +128,7 @@ impl Reader {
     ) {
         // Going back makes deliveries stale, so unfinished ones that the log still has come again.
         let acknowledged = self
+            .table
             .acknowledged(name)
             .filter(|_| to.offset() < from.offset());
         let to = acknowledged
@@ -151,66 +141,6 @@ impl Reader {
             cause,
         }));
         self.start(name, to);
-    }
-
-    /// Stops a partition until the application seeks.
-    pub(super) fn stop(&mut self, name: &TopicPartition, error: Error) {
-        self.table.update(name, |partition| {
-            partition.phase = Phase::Stopped(error.clone())
-        });
-        self.report(name, error);
-    }
-
-    pub(super) fn report(&mut self, name: &TopicPartition, error: Error) {
-        self.table
-            .update(name, |partition| partition.last_error = Some(error.clone()));
-        self.table.index.events.push_back(ReaderEvent::Error(error));
-    }
-
-    /// Why partitions have stopped.
-    pub(super) fn stoppages(&self) -> impl Iterator<Item = &Error> {
-        self.table
-            .iter()
-            .filter_map(|(_, partition)| match &partition.phase {
-                Phase::Stopped(error) if !partition.paused => Some(error),
-                _ => None,
-            })
-    }
-
-    pub(super) fn corruption(&self, name: &TopicPartition) -> Option<&Corruption> {
-        match &self.table.get(name)?.phase {
-            Phase::Stopped(Error::Corrupt { corruption, .. }) => Some(corruption),
-            _ => None,
-        }
-    }
-
-    pub(super) fn set_paused(&mut self, name: &TopicPartition, paused: bool) {
-        self.table
-            .update(name, |partition| partition.paused = paused);
-    }
-
-    pub(super) fn paused(&self) -> Vec<TopicPartition> {
-        self.table.select(|partition| partition.paused)
-    }
-
-    pub(super) fn start_revoking(&mut self, name: &TopicPartition) {
-        self.table
-            .update(name, |partition| partition.revoking = true);
-    }
-
-    /// Where the next delivery starts, unless that is being looked up. An error if it cannot be.
-    pub(super) fn position(&self, name: &TopicPartition) -> Option<Result<Position>> {
-        let Some(partition) = self.table.get(name) else {
-            return Some(Err(Error::not_assigned(name)));
-        };
-        match (partition.position(), &partition.phase) {
-            (None, Phase::Stopped(error)) => Some(Err(error.clone())),
-            (position, _) => position.map(Ok),
-        }
-    }
-
-    pub(super) fn status(&self, name: &TopicPartition) -> Option<PartitionStatus> {
-        Some(self.table.get(name)?.status(self.table.max_unacknowledged))
     }
 
     /// Follows leaders and topic ids. Says whether every partition has a leader.
@@ -254,13 +184,9 @@ impl Reader {
             None => self.fetcher.set_route(name, route),
         }
     }
-
-    pub(super) fn poll_event(&mut self) -> Option<ReaderEvent> {
-        self.table.index.events.pop_front()
-    }
 }
 
-// Data on its way in.
+// Data on its way through.
 impl Reader {
     pub(super) fn budget(&self) -> &Budget {
         &self.intake.budget
@@ -298,7 +224,7 @@ impl Reader {
             } => self.enqueue(name, lane, slices, corrupt, ends),
             Outcome::OutOfRange => _ = self.table.update(name, |p| p.phase = Phase::OutOfRange),
             Outcome::Truncated(end) => self.handle_truncation(name, end),
-            Outcome::Failed(error) => self.report(name, error),
+            Outcome::Failed(error) => self.table.report(name, error),
             Outcome::Moved(_) => {}
         }
     }
@@ -329,8 +255,9 @@ impl Reader {
         }
     }
 
-    pub(super) fn handle_timeout(&mut self) {
-        self.table.handle_timeout();
+    pub(super) fn deliver(&mut self) -> Vec<Part> {
+        self.table
+            .deliver(self.max_poll_records, &self.intake.budget)
     }
 
     /// When memory is short, takes it back from partitions that the application is not reading.
@@ -365,10 +292,14 @@ impl Reader {
         ])
     }
 
-    /// Whether the application's last call has made work for the driver.
+    /// Whether the application's last call has made room for a fetch or a job.
     pub(super) fn take_needs_driver(&mut self) -> bool {
         self.intake.take_unblocked(&self.table, &self.fetcher)
-            || !self.table.index.flipped.is_empty()
+    }
+
+    /// Whether partitions have been held or released since the fetches were last planned.
+    pub(super) fn has_stale_plan(&self) -> bool {
+        !self.table.index.flipped.is_empty()
     }
 
     fn enqueue(
@@ -404,7 +335,7 @@ impl Reader {
     }
 
     fn handle_truncation(&mut self, name: &TopicPartition, end: Position) {
-        match self.frontier(name) {
+        match self.table.frontier(name) {
             Some(frontier) if frontier.offset() > end.offset() => {
                 self.table
                     .update(name, |partition| partition.queue = Queue::default());
@@ -415,121 +346,6 @@ impl Reader {
             Some(frontier) => self.start(name, frontier),
             None => {}
         }
-    }
-
-    fn frontier(&self, name: &TopicPartition) -> Option<Position> {
-        Some(self.table.get(name)?.ledger.as_ref()?.frontier())
-    }
-}
-
-// Deliveries, and what may be committed.
-impl Reader {
-    pub(super) fn is_deliverable(&self) -> bool {
-        self.table.index.deliverable > 0
-    }
-
-    pub(super) fn deliver(&mut self) -> Vec<Part> {
-        self.table
-            .deliver(self.max_poll_records, &self.intake.budget)
-    }
-
-    /// Finishes `part`, wholly or up to `through`.
-    pub(super) fn acknowledge(&mut self, part: &Part, through: Option<Position>) {
-        self.table.update(&part.partition, |p| {
-            p.acknowledge(part.stamp, part.end(), through)
-        });
-    }
-
-    /// Has what is unfinished of `part` delivered again. Returns its start, if that will happen.
-    pub(super) fn put_back(&mut self, part: Part) -> Option<(TopicPartition, Offset)> {
-        let now = self.table.now;
-        let (first, retry_at) = self.table.update(&part.partition, |partition| {
-            let first = partition.put_back(now, part.stamp, part.parcel);
-            (
-                first.filter(|_| !partition.revoking),
-                partition.retry.until(),
-            )
-        })?;
-        self.table
-            .index
-            .retries
-            .insert((retry_at, part.partition.clone()));
-        Some((part.partition, first?))
-    }
-
-    /// Lets each of `pieces` be finished on its own, in place of `whole`.
-    pub(super) fn split(&mut self, whole: &Part, pieces: &[Part]) {
-        self.table.update(&whole.partition, |partition| {
-            if let Some(ledger) = partition.ledger_for(whole.stamp) {
-                ledger.split(whole.end(), pieces.iter().map(Part::chunk));
-            }
-        });
-    }
-
-    pub(super) fn has_outstanding(&self, name: &TopicPartition) -> bool {
-        self.table.get(name).is_some_and(Partition::has_outstanding)
-    }
-
-    /// Whether the partition has been ours ever since `part` was delivered.
-    pub(super) fn still_owns(&self, part: &Part) -> bool {
-        self.table
-            .get(&part.partition)
-            .is_some_and(|p| p.stamp.tenure == part.stamp.tenure)
-    }
-
-    /// The entry that commits a partition's finished prefix, unless it has no position or, with
-    /// `if_needed`, the coordinator has it already.
-    pub(super) fn prepare_commit(
-        &mut self,
-        name: &TopicPartition,
-        if_needed: bool,
-    ) -> Option<Entry> {
-        let acknowledged = self.acknowledged(name)?;
-        self.table.update(name, |partition| {
-            (!if_needed || partition.marks.lacks(acknowledged)).then(|| {
-                partition.marks.submitted = Some(acknowledged.offset());
-                Entry {
-                    checkpoint: acknowledged.into(),
-                    topic_id: partition.route.topic_id,
-                }
-            })
-        })?
-    }
-
-    /// The application commits `position` itself.
-    pub(super) fn override_commit(&mut self, name: &TopicPartition, position: Position) {
-        self.table.update(name, |partition| {
-            partition.marks.submitted = Some(position.offset());
-            partition.override_commit(position);
-        });
-    }
-
-    /// The coordinator holds `position`, as a commit or a lookup has shown.
-    pub(super) fn note_stored(&mut self, name: &TopicPartition, position: Position) {
-        self.table.update(name, |partition| {
-            partition.marks.stored = Some(position);
-            partition.marks.submitted.get_or_insert(position.offset());
-        });
-    }
-
-    /// Makes the next automatic commit repeat the position, whatever the coordinator seems to hold.
-    pub(super) fn doubt_stored(&mut self, name: &TopicPartition, error: Option<&Error>) {
-        self.table.update(name, |partition| {
-            partition.marks.submitted = None;
-            partition.last_error = error.cloned().or(partition.last_error.take());
-        });
-    }
-
-    pub(super) fn statuses(&self) -> BTreeMap<TopicPartition, PartitionStatus> {
-        let bound = self.table.max_unacknowledged;
-        self.table
-            .iter()
-            .map(|(name, partition)| (name.clone(), partition.status(bound)))
-            .collect()
-    }
-
-    fn acknowledged(&self, name: &TopicPartition) -> Option<Position> {
-        Some(self.table.get(name)?.ledger.as_ref()?.acknowledged())
     }
 }
 

@@ -57,8 +57,8 @@ pub(super) struct Partition {
     pub(super) last_error: Option<Error>,
     pub(super) standing: Standing,
     pub(super) standing_since: Time,
-    /// It is in the rota of partitions with something to deliver.
-    pub(super) in_rota: bool,
+    /// Its place in the rota of partitions with something to deliver.
+    pub(super) turn: Option<u64>,
 }
 
 /// What follows from the rest of a partition's state, kept so that changes can be noticed.
@@ -87,7 +87,7 @@ impl Partition {
             last_error: None,
             standing: Standing::default(),
             standing_since: now,
-            in_rota: false,
+            turn: None,
         }
     }
 

@@ -1,16 +1,17 @@
-//! The assigned partitions, and the indexes that keep a poll from visiting them all.
+//! The assigned partitions: where each stands, what it delivers, and what may be committed.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::BTreeMap;
 
 use super::budget::Budget;
-use super::jobs::Backlog;
-use super::partition::{Milestone, Partition, Phase};
+use super::index::Index;
+use super::partition::{Partition, Phase};
 use super::queue::SegmentId;
 use super::{Part, ReaderEvent};
-use crate::consumer::event::CaughtUp;
+use crate::commit::Entry;
+use crate::consumer::status::PartitionStatus;
 use crate::fetch::LaneId;
-use crate::record::Chunk;
-use crate::{Error, Time, TopicPartition};
+use crate::record::{Chunk, Corruption};
+use crate::{Error, Offset, Position, Result, Time, TopicPartition};
 
 /// A delivery stops growing here, so that it is still in cache when the application reads it.
 const DELIVERY_BYTES: usize = 1 << 20;
@@ -18,26 +19,11 @@ const DELIVERY_BYTES: usize = 1 << 20;
 /// How much one poll checks, over all partitions, so that this too stays in cache.
 const CHECK_BYTES: usize = 256 << 10;
 
-pub(super) struct Table {
+pub(crate) struct Table {
     pub(super) now: Time,
     pub(super) max_unacknowledged: usize,
     partitions: BTreeMap<TopicPartition, Partition>,
     pub(super) index: Index,
-}
-
-/// What is derived from the partitions. Only [`Table::update`] and its kin keep it true.
-#[derive(Default)]
-pub(super) struct Index {
-    /// Whose turn it is to deliver. An entry may have stopped being deliverable.
-    rota: VecDeque<TopicPartition>,
-    pub(super) deliverable: usize,
-    pub(super) waiting_bytes: usize,
-    pub(super) backlog: Backlog,
-    /// When partitions that were put back may be delivered again.
-    pub(super) retries: BTreeSet<(Time, TopicPartition)>,
-    /// Those that have become held, or stopped being so, since the fetcher was told.
-    pub(super) flipped: Vec<TopicPartition>,
-    pub(super) events: VecDeque<ReaderEvent>,
 }
 
 impl Table {
@@ -58,11 +44,6 @@ impl Table {
         self.partitions.iter()
     }
 
-    pub(super) fn select(&self, pick: impl Fn(&Partition) -> bool) -> Vec<TopicPartition> {
-        let picked = self.iter().filter(|(_, partition)| pick(partition));
-        picked.map(|(name, _)| name.clone()).collect()
-    }
-
     pub(super) fn insert(&mut self, name: TopicPartition, partition: Partition) {
         self.remove(&name);
         self.partitions.insert(name, partition);
@@ -70,11 +51,7 @@ impl Table {
 
     pub(super) fn remove(&mut self, name: &TopicPartition) {
         if let Some(partition) = self.partitions.remove(name) {
-            self.index.deliverable -= usize::from(partition.standing.deliverable);
-            self.index.waiting_bytes -= partition.waiting_bytes();
-            if partition.in_rota {
-                self.index.rota.retain(|other| other != name);
-            }
+            self.index.remove(&partition);
         }
     }
 
@@ -92,11 +69,94 @@ impl Table {
         Some(outcome)
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.partitions.len()
+    }
+
+    pub(crate) fn partitions(&self) -> impl Iterator<Item = &TopicPartition> {
+        self.iter().map(|(name, _)| name)
+    }
+
+    pub(crate) fn contains(&self, name: &TopicPartition) -> bool {
+        self.get(name).is_some()
+    }
+
+    /// Stops a partition until the application seeks.
+    pub(crate) fn stop(&mut self, name: &TopicPartition, error: Error) {
+        self.update(name, |partition| {
+            partition.phase = Phase::Stopped(error.clone())
+        });
+        self.report(name, error);
+    }
+
+    pub(crate) fn report(&mut self, name: &TopicPartition, error: Error) {
+        self.update(name, |partition| partition.last_error = Some(error.clone()));
+        self.index.events.push_back(ReaderEvent::Error(error));
+    }
+
+    /// Why partitions have stopped.
+    pub(crate) fn stoppages(&self) -> impl Iterator<Item = &Error> {
+        self.iter()
+            .filter_map(|(_, partition)| match &partition.phase {
+                Phase::Stopped(error) if !partition.paused => Some(error),
+                _ => None,
+            })
+    }
+
+    pub(crate) fn corruption(&self, name: &TopicPartition) -> Option<&Corruption> {
+        match &self.get(name)?.phase {
+            Phase::Stopped(Error::Corrupt { corruption, .. }) => Some(corruption),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn set_paused(&mut self, name: &TopicPartition, paused: bool) {
+        self.update(name, |partition| partition.paused = paused);
+    }
+
+    pub(crate) fn paused(&self) -> Vec<TopicPartition> {
+        let paused = self.iter().filter(|(_, partition)| partition.paused);
+        paused.map(|(name, _)| name.clone()).collect()
+    }
+
+    pub(crate) fn start_revoking(&mut self, name: &TopicPartition) {
+        self.update(name, |partition| partition.revoking = true);
+    }
+
+    /// Where the next delivery starts, unless that is being looked up. An error if it cannot be.
+    pub(crate) fn position(&self, name: &TopicPartition) -> Option<Result<Position>> {
+        let Some(partition) = self.get(name) else {
+            return Some(Err(Error::not_assigned(name)));
+        };
+        match (partition.position(), &partition.phase) {
+            (None, Phase::Stopped(error)) => Some(Err(error.clone())),
+            (position, _) => position.map(Ok),
+        }
+    }
+
+    pub(crate) fn status(&self, name: &TopicPartition) -> Option<PartitionStatus> {
+        Some(self.get(name)?.status(self.max_unacknowledged))
+    }
+
+    pub(crate) fn statuses(&self) -> BTreeMap<TopicPartition, PartitionStatus> {
+        let bound = self.max_unacknowledged;
+        self.iter()
+            .map(|(name, partition)| (name.clone(), partition.status(bound)))
+            .collect()
+    }
+
+    pub(crate) fn poll_event(&mut self) -> Option<ReaderEvent> {
+        self.index.events.pop_front()
+    }
+}
+
+// Deliveries, and what may be committed.
+impl Table {
     /// The uncompressed segments that the next delivery will need.
     pub(super) fn unchecked(&self, max_records: usize) -> Vec<(TopicPartition, LaneId, SegmentId)> {
         let mut unchecked = Vec::new();
         let (mut records, mut bytes) = (0, 0);
-        let rota = self.index.rota.iter().take(max_records);
+        let rota = self.index.rota.values().take(max_records);
         for (name, partition) in rota.filter_map(|name| Some((name, self.get(name)?))) {
             if partition.standing.held {
                 continue;
@@ -119,7 +179,7 @@ impl Table {
         let (mut records, mut bytes) = (0, 0);
         while records < max_records
             && bytes < DELIVERY_BYTES
-            && let Some(name) = self.index.rota.pop_front()
+            && let Some((turn, name)) = self.index.rota.pop_first()
         {
             let Some(partition) = self.partitions.get_mut(&name) else {
                 continue;
@@ -128,10 +188,10 @@ impl Table {
             let parcel = partition.take(max_records - records, budget);
             if parcel.is_none() && partition.standing.deliverable {
                 // Its records are unchecked or do not fit, so it keeps its turn for the next delivery.
-                self.index.rota.push_front(name);
+                self.index.rota.insert(turn, name);
                 break;
             }
-            partition.in_rota = false;
+            partition.turn = None;
             let Some(parcel) = parcel else {
                 continue;
             };
@@ -151,7 +211,104 @@ impl Table {
         parts
     }
 
-    pub(super) fn handle_timeout(&mut self) {
+    pub(crate) fn is_deliverable(&self) -> bool {
+        self.index.deliverable > 0
+    }
+
+    /// Finishes `part`, wholly or up to `through`.
+    pub(crate) fn acknowledge(&mut self, part: &Part, through: Option<Position>) {
+        self.update(&part.partition, |p| {
+            p.acknowledge(part.stamp, part.end(), through)
+        });
+    }
+
+    /// Has what is unfinished of `part` delivered again. Returns its start, if that will happen.
+    pub(crate) fn put_back(&mut self, part: Part) -> Option<(TopicPartition, Offset)> {
+        let now = self.now;
+        let (first, retry_at) = self.update(&part.partition, |partition| {
+            let first = partition.put_back(now, part.stamp, part.parcel);
+            (
+                first.filter(|_| !partition.revoking),
+                partition.retry.until(),
+            )
+        })?;
+        self.index
+            .retries
+            .insert((retry_at, part.partition.clone()));
+        Some((part.partition, first?))
+    }
+
+    /// Lets each of `pieces` be finished on its own, in place of `whole`.
+    pub(crate) fn split(&mut self, whole: &Part, pieces: &[Part]) {
+        self.update(&whole.partition, |partition| {
+            if let Some(ledger) = partition.ledger_for(whole.stamp) {
+                ledger.split(whole.end(), pieces.iter().map(Part::chunk));
+            }
+        });
+    }
+
+    pub(crate) fn has_outstanding(&self, name: &TopicPartition) -> bool {
+        self.get(name).is_some_and(Partition::has_outstanding)
+    }
+
+    /// Whether the partition has been ours ever since `part` was delivered.
+    pub(crate) fn still_owns(&self, part: &Part) -> bool {
+        self.get(&part.partition)
+            .is_some_and(|p| p.stamp.tenure == part.stamp.tenure)
+    }
+
+    /// The entry that commits a partition's finished prefix, unless it has no position or, with
+    /// `if_needed`, the coordinator has it already.
+    pub(crate) fn prepare_commit(
+        &mut self,
+        name: &TopicPartition,
+        if_needed: bool,
+    ) -> Option<Entry> {
+        let acknowledged = self.acknowledged(name)?;
+        self.update(name, |partition| {
+            (!if_needed || partition.marks.lacks(acknowledged)).then(|| {
+                partition.marks.submitted = Some(acknowledged.offset());
+                Entry {
+                    checkpoint: acknowledged.into(),
+                    topic_id: partition.route.topic_id,
+                }
+            })
+        })?
+    }
+
+    /// The application commits `position` itself.
+    pub(crate) fn override_commit(&mut self, name: &TopicPartition, position: Position) {
+        self.update(name, |partition| {
+            partition.marks.submitted = Some(position.offset());
+            partition.override_commit(position);
+        });
+    }
+
+    /// The coordinator holds `position`, as a commit or a lookup has shown.
+    pub(crate) fn note_stored(&mut self, name: &TopicPartition, position: Position) {
+        self.update(name, |partition| {
+            partition.marks.stored = Some(position);
+            partition.marks.submitted.get_or_insert(position.offset());
+        });
+    }
+
+    /// Makes the next automatic commit repeat the position, whatever the coordinator seems to hold.
+    pub(crate) fn doubt_stored(&mut self, name: &TopicPartition, error: Option<&Error>) {
+        self.update(name, |partition| {
+            partition.marks.submitted = None;
+            partition.last_error = error.cloned().or(partition.last_error.take());
+        });
+    }
+
+    pub(super) fn acknowledged(&self, name: &TopicPartition) -> Option<Position> {
+        Some(self.get(name)?.ledger.as_ref()?.acknowledged())
+    }
+
+    pub(super) fn frontier(&self, name: &TopicPartition) -> Option<Position> {
+        Some(self.get(name)?.ledger.as_ref()?.frontier())
+    }
+
+    pub(crate) fn handle_timeout(&mut self) {
         while self
             .index
             .retries
@@ -160,56 +317,6 @@ impl Table {
             && let Some((_, name)) = self.index.retries.pop_first()
         {
             self.update(&name, |_| ());
-        }
-    }
-}
-
-impl Index {
-    /// Expects the partition's waiting bytes to have been taken off, and adds them back.
-    fn settle(
-        &mut self,
-        now: Time,
-        bound: usize,
-        name: &TopicPartition,
-        partition: &mut Partition,
-    ) {
-        while let Some(milestone) = partition.next_milestone() {
-            let name = name.clone();
-            self.events.push_back(match milestone {
-                Milestone::CaughtUp(position) => ReaderEvent::CaughtUp(CaughtUp {
-                    partition: name,
-                    position,
-                }),
-                Milestone::OutOfRange(position) => ReaderEvent::OutOfRange(name, position),
-                Milestone::Corrupt(corruption) => {
-                    let error = Error::Corrupt {
-                        partition: name,
-                        corruption,
-                    };
-                    partition.phase = Phase::Stopped(error.clone());
-                    partition.last_error = Some(error.clone());
-                    ReaderEvent::Error(error)
-                }
-            });
-        }
-
-        let standing = partition.derive_standing(now, bound);
-        let before = std::mem::replace(&mut partition.standing, standing);
-        self.waiting_bytes += partition.waiting_bytes();
-        if standing != before {
-            partition.standing_since = now;
-            self.deliverable += usize::from(standing.deliverable);
-            self.deliverable -= usize::from(before.deliverable);
-        }
-        if standing.deliverable && !std::mem::replace(&mut partition.in_rota, true) {
-            self.rota.push_back(name.clone());
-        }
-        if standing.held != before.held {
-            self.flipped.push(name.clone());
-            // Jobs are dropped from the backlog while their partition is held.
-            for (lane, id) in partition.queue.compressed_segments() {
-                self.backlog.insert(lane, id, name);
-            }
         }
     }
 }
