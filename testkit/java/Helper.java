@@ -123,7 +123,7 @@ public final class Helper {
             case "abort" -> Producers.abort(c.admin(), c.text("producer"));
             case "close_producer" -> Producers.close(c.text("producer"));
             case "read" -> {
-                return Reader.read(c.clientConfig(), c.text("topic"), c.text("isolation"));
+                return Reader.read(c.clientConfig(), c.as(Reader.Page.class));
             }
             case "close_session" -> {
                 Admin admin = ADMINS.remove(c.session());

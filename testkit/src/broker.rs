@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
+use crate::builder::Builder;
 use crate::kafka::Kafka;
-use crate::node::{CONTROLLER_ID, ExtraListener, Node, Options, Role, new_cluster_id};
+use crate::node::{CONTROLLER_ID, ExtraListener, Node, Role, new_cluster_id};
 use crate::port::Port;
 use crate::proxy::Proxy;
 use crate::support::must;
@@ -28,7 +29,7 @@ impl Broker {
 
     /// Configures a broker.
     pub fn builder() -> BrokerBuilder {
-        BrokerBuilder(Options::default())
+        Builder::new()
     }
 
     /// The process, to stop, kill, freeze or restart.
@@ -36,7 +37,7 @@ impl Broker {
         &mut self.node
     }
 
-    /// The proxy that [`BrokerBuilder::proxied`] asked for.
+    /// The proxy that [`Builder::proxied`] asked for.
     #[track_caller]
     pub fn proxy(&self) -> &Proxy {
         self.node.proxy()
@@ -52,23 +53,9 @@ impl Deref for Broker {
 }
 
 /// The settings of a [`Broker`].
-#[derive(Debug)]
-#[must_use]
-pub struct BrokerBuilder(Options);
+pub type BrokerBuilder = Builder<Broker>;
 
 impl BrokerBuilder {
-    /// Sets a broker property.
-    pub fn set(mut self, key: &str, value: impl ToString) -> Self {
-        self.0.properties.insert(key.to_owned(), value.to_string());
-        self
-    }
-
-    /// Adds a listener that is reached, and advertised, through a [`Proxy`].
-    pub fn proxied(mut self) -> Self {
-        self.0.proxied = true;
-        self
-    }
-
     /// Runs this release instead of [the one under test](crate::kafka_version).
     pub fn version(mut self, version: &str) -> Self {
         self.0.version = version.to_owned();

@@ -1,17 +1,18 @@
 //! Three brokers and a controller.
 
 use std::ops::Deref;
+use std::sync::Arc;
 use std::thread;
 
 use anyhow::Result;
 use serde_json::json;
 
+use crate::builder::Builder;
 use crate::kafka::Kafka;
-use crate::node::{CONTROLLER_ID, Node, Options, Role, new_cluster_id};
+use crate::node::{CONTROLLER_ID, Node, Role, new_cluster_id};
 use crate::port::Port;
+use crate::proxy::Proxy;
 use crate::support::{must, unique, wait_until};
-
-const OFFSETS_TOPIC: &str = "__consumer_offsets";
 
 const PROPERTIES: [(&str, &str); 7] = [
     ("offsets.topic.replication.factor", "3"),
@@ -42,6 +43,9 @@ impl Cluster {
     /// The brokers' ids.
     pub const BROKERS: [i32; 3] = [1, 2, 3];
 
+    /// Where the coordinator stores commits. It has one partition.
+    pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+
     /// Starts a cluster with the default settings.
     #[track_caller]
     pub fn start() -> Self {
@@ -50,10 +54,11 @@ impl Cluster {
 
     /// Configures a cluster.
     pub fn builder() -> ClusterBuilder {
-        let builder = ClusterBuilder(Options::default());
         PROPERTIES
             .into_iter()
-            .fold(builder, |builder, (key, value)| builder.set(key, value))
+            .fold(Builder::new(), |builder, (key, value)| {
+                builder.set(key, value)
+            })
     }
 
     /// The `broker.rack` of a broker.
@@ -74,6 +79,11 @@ impl Cluster {
         addresses(&self.nodes, |node| node.proxy().address())
     }
 
+    /// The proxies, from broker 1's, for a thread that does not have the cluster.
+    pub fn proxies(&self) -> Vec<Arc<Proxy>> {
+        self.nodes.iter().filter_map(Node::shared_proxy).collect()
+    }
+
     /// Makes `broker` lead a partition. If it has no replica, it takes over the first one.
     #[track_caller]
     pub fn move_leader(&self, topic: &str, partition: i32, broker: i32) {
@@ -84,13 +94,13 @@ impl Cluster {
     /// The broker that coordinates every group, unless none does at the moment.
     #[track_caller]
     pub fn coordinator(&self) -> Option<i32> {
-        self.partitions(OFFSETS_TOPIC)[0].leader
+        self.partitions(Self::OFFSETS_TOPIC)[0].leader
     }
 
     /// Makes `broker` coordinate every group.
     #[track_caller]
     pub fn move_coordinator(&self, broker: i32) {
-        self.move_leader(OFFSETS_TOPIC, 0, broker);
+        self.move_leader(Self::OFFSETS_TOPIC, 0, broker);
     }
 
     /// Waits until every replica of `topic` is in sync, as after a restart.
@@ -114,23 +124,9 @@ impl Deref for Cluster {
 }
 
 /// The settings of a [`Cluster`].
-#[derive(Debug)]
-#[must_use]
-pub struct ClusterBuilder(Options);
+pub type ClusterBuilder = Builder<Cluster>;
 
 impl ClusterBuilder {
-    /// Sets a property on every node.
-    pub fn set(mut self, key: &str, value: impl ToString) -> Self {
-        self.0.properties.insert(key.to_owned(), value.to_string());
-        self
-    }
-
-    /// Gives each broker a listener that is reached through a [proxy](Node::proxy) of its own.
-    pub fn proxied(mut self) -> Self {
-        self.0.proxied = true;
-        self
-    }
-
     /// Starts the cluster and waits until each broker knows the others.
     #[track_caller]
     pub fn start(self) -> Cluster {

@@ -1,5 +1,6 @@
 //! The Java client's view of a running cluster.
 
+use std::collections::BTreeMap;
 use std::env;
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -17,6 +18,9 @@ use crate::topic::{PartitionState, TopicBuilder};
 
 /// The variable in which `cargo xtask test` passes the shared broker's address.
 pub const BOOTSTRAP_VAR: &str = "KLAMM_KAFKA";
+
+/// About how many records the Java helper holds at once, so that a long log fits its heap.
+const PAGE: usize = 20_000;
 
 /// The broker that all tests share. Use [`unique`] names on it.
 #[track_caller]
@@ -174,8 +178,16 @@ impl Kafka {
 
     #[track_caller]
     fn read_with(&self, topic: &str, isolation: &str) -> Vec<StoredRecord> {
-        let args = json!({ "topic": topic, "isolation": isolation });
-        let mut records: Vec<StoredRecord> = self.call("read", args);
+        let (mut records, mut from) = (Vec::new(), BTreeMap::new());
+        let mut is_full = true;
+        while is_full {
+            let args =
+                json!({ "topic": topic, "isolation": isolation, "from": from, "size": PAGE });
+            let page: Vec<StoredRecord> = self.call("read", args);
+            from.extend(page.iter().map(|it| (it.record.partition, it.offset + 1)));
+            is_full = page.len() >= PAGE;
+            records.extend(page);
+        }
         records.sort_by_key(|stored| (stored.record.partition, stored.offset));
         records
     }

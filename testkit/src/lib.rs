@@ -27,6 +27,7 @@
 //! is killed.
 
 mod broker;
+mod builder;
 mod cluster;
 mod group;
 mod helper;
@@ -44,12 +45,14 @@ pub mod tools;
 mod topic;
 
 pub use broker::{Broker, BrokerBuilder};
+pub use builder::Builder;
 pub use cluster::{Cluster, ClusterBuilder};
 pub use group::{Commit, Group, GroupMember, GroupProtocol, TopicPartition};
 pub use kafka::{BOOTSTRAP_VAR, Kafka, shared};
 pub use member::{Assignor, Consumed, Event, Member, MemberBuilder};
 pub use node::{DEFAULT_VERSION, Node, VERSION_VAR, kafka_version};
 pub use port::Port;
+pub use process::{Process, Scratch};
 pub use producer::{Codec, Producer, ProducerBuilder};
 pub use record::{Header, Record, StoredRecord};
 pub use security::{Listener, SecureBroker};

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::env;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use rustix::process::Signal;
 
 use crate::port::Port;
 use crate::process::{Process, Scratch, tail};
@@ -80,7 +80,7 @@ pub struct Node {
     options: Options,
     // Declared before the port and the directory, so that it ends before they are given up.
     process: Option<Process>,
-    proxy: Option<(Proxy, Port)>,
+    proxy: Option<(Arc<Proxy>, Port)>,
     port: Port,
     _data_claim: Option<File>,
     scratch: Scratch,
@@ -128,13 +128,13 @@ impl Node {
     /// Suspends it: its connections stay open and nothing is answered.
     #[track_caller]
     pub fn freeze(&mut self) {
-        self.signal(Signal::STOP);
+        must(self.process.as_mut().expect("the node runs").freeze());
     }
 
     /// Undoes [`Node::freeze`].
     #[track_caller]
     pub fn thaw(&mut self) {
-        self.signal(Signal::CONT);
+        must(self.process.as_mut().expect("the node runs").thaw());
     }
 
     /// Whether the process is alive.
@@ -153,9 +153,8 @@ impl Node {
         self.scratch.keep();
     }
 
-    #[track_caller]
-    fn signal(&mut self, signal: Signal) {
-        must(self.process.as_mut().expect("the node runs").signal(signal));
+    pub(crate) fn shared_proxy(&self) -> Option<Arc<Proxy>> {
+        self.proxy.as_ref().map(|(proxy, _)| Arc::clone(proxy))
     }
 
     /// Configures, formats and launches a node, without waiting for it.
@@ -168,7 +167,7 @@ impl Node {
     ) -> Result<Self> {
         let proxy = if options.proxied {
             let upstream = Port::any()?;
-            Some((Proxy::try_start(upstream.address())?, upstream))
+            Some((Arc::new(Proxy::try_start(upstream.address())?), upstream))
         } else {
             None
         };

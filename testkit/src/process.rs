@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};
 use std::{fs, thread};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
@@ -15,10 +15,11 @@ use crate::tools;
 /// A child that is killed on drop. If we die first, it sees its standard input close, and each of
 /// our programs then exits.
 #[derive(Debug)]
-pub(crate) struct Process(Child);
+pub struct Process(Child);
 
 impl Process {
-    pub(crate) fn spawn(command: &mut Command) -> Result<Self> {
+    /// Starts `command`, with a pipe as its standard input.
+    pub fn spawn(command: &mut Command) -> Result<Self> {
         // In a group of its own, a frozen child is woken by the kernel once it is orphaned.
         let child = command.stdin(Stdio::piped()).process_group(0).spawn();
         let program = command.get_program().display();
@@ -31,8 +32,27 @@ impl Process {
         self.0.stdout.take().expect("stdout is piped")
     }
 
-    pub(crate) fn exit_status(&mut self) -> Option<ExitStatus> {
+    /// How it ended, if it has.
+    pub fn exit_status(&mut self) -> Option<ExitStatus> {
         self.0.try_wait().expect("the child is ours to wait for")
+    }
+
+    /// Suspends it, with SIGSTOP.
+    pub fn freeze(&mut self) -> Result<()> {
+        self.signal(Signal::STOP)
+    }
+
+    /// Undoes [`Process::freeze`].
+    pub fn thaw(&mut self) -> Result<()> {
+        self.signal(Signal::CONT)
+    }
+
+    /// Closes its standard input, and fails unless it then exits with success.
+    pub fn finish(mut self) -> Result<()> {
+        drop(self.0.stdin.take());
+        let status = poll(|| self.exit_status()).context("the process did not end")?;
+        ensure!(status.success(), "the process failed ({status})");
+        Ok(())
     }
 
     pub(crate) fn signal(&mut self, signal: Signal) -> Result<()> {
@@ -62,20 +82,23 @@ impl Drop for Process {
 
 /// A directory that is removed on drop, unless the test is failing and its logs are wanted.
 #[derive(Debug)]
-pub(crate) struct Scratch(TempDir);
+pub struct Scratch(TempDir);
 
 impl Scratch {
-    pub(crate) fn new(label: &str) -> Result<Self> {
+    /// Creates one in the cache, with a name that starts with `label`.
+    pub fn new(label: &str) -> Result<Self> {
         let parent = tools::cache().join("run");
         fs::create_dir_all(&parent)?;
         Ok(Self(TempDir::with_prefix_in(format!("{label}-"), parent)?))
     }
 
-    pub(crate) fn path(&self) -> &Path {
+    /// Where it is.
+    pub fn path(&self) -> &Path {
         self.0.path()
     }
 
-    pub(crate) fn keep(&mut self) {
+    /// Leaves it in place, and prints where.
+    pub fn keep(&mut self) {
         self.0.disable_cleanup(true);
         eprintln!("Logs are kept in {}", self.path().display());
     }

@@ -88,7 +88,7 @@ pub struct Proxy {
 
 impl Proxy {
     /// Starts a proxy to a loopback address. A broker must advertise the proxy for clients to stay
-    /// on it, which [`BrokerBuilder::proxied`](crate::BrokerBuilder::proxied) arranges.
+    /// on it, which [`Builder::proxied`](crate::Builder::proxied) arranges.
     #[track_caller]
     pub fn start(upstream: SocketAddr) -> Self {
         must(Self::try_start(upstream))
