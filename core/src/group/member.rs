@@ -131,6 +131,11 @@ impl Member {
         self.backoff.reset();
     }
 
+    /// The coordinator held a request this long, and its clock for this member stood still.
+    pub(super) fn extend_session(&mut self, held: Duration) {
+        self.session_ends = self.session_ends + held;
+    }
+
     pub(super) fn has_expired(&self, now: Time) -> bool {
         self.generation.is_some() && now >= self.session_ends
     }

@@ -250,3 +250,44 @@ fn a_static_member_says_goodbye_only_when_it_leaves_for_good() {
         assert_eq!(request.map(|request| request.api), farewell);
     }
 }
+
+#[test]
+fn a_long_wait_that_ends_in_another_rebalance_does_not_count_against_the_session() {
+    for api in [Api::JoinGroup, Api::SyncGroup] {
+        let mut member = about_to_send(api);
+        let request = member.request();
+        let code = Code::RebalanceInProgress.code();
+        let reply = match api {
+            Api::JoinGroup => answer(
+                &request,
+                &JoinGroupResponse::default().with_error_code(code),
+            ),
+            _ => answer(
+                &request,
+                &SyncGroupResponse::default().with_error_code(code),
+            ),
+        };
+
+        member.now = member.now + ms(100_000);
+        member.machine.handle_reply(member.now, reply);
+        assert_eq!(member.events(), [], "{api}");
+
+        member.machine.handle_timeout(member.now + ms(45_000));
+        assert_eq!(member.events(), [GroupEvent::Lost(share())], "{api}");
+    }
+}
+
+#[test]
+fn a_static_member_is_fenced_for_good_unless_its_id_may_never_have_been_stored() {
+    let mut member = Member::joining(&[("group.instance.id", "a")]);
+    member.answer(&joined(GENERATION));
+
+    refuse(&mut member, Api::SyncGroup, Code::FencedInstanceId);
+    assert_eq!(member.events(), []);
+
+    // Only a rival can fence a join that names no id.
+    let fenced = JoinGroupResponse::default().with_error_code(Code::FencedInstanceId.code());
+    let join: JoinGroupRequest = decode(&member.answer(&fenced));
+    assert_eq!(join.member_id.as_str(), "");
+    member.assert_failed();
+}

@@ -233,3 +233,39 @@ fn records_put_back_on_paused_partitions_do_not_starve_the_others() {
     let polls = std::iter::repeat_with(|| world.poll(&mut consumer, 5 * SECOND).unwrap().len());
     assert_eq!(polls.take_while(|&count| count > 0).sum::<usize>(), 12);
 }
+
+#[test]
+fn a_static_member_outlives_a_coordinator_that_never_stored_its_new_id() {
+    let mut world = world_with(1);
+    let start = |world: &mut World, instance| {
+        let settings = [("group.id", "g"), ("group.instance.id", instance)];
+        let mut consumer = world.consumer(settings).unwrap();
+        consumer.subscribe(["t"]).unwrap();
+        assert!(
+            world
+                .poll(&mut consumer, Duration::ZERO)
+                .unwrap()
+                .is_empty()
+        );
+        consumer
+    };
+    let mut first = start(&mut world, "a");
+    read_one(&mut world, &mut first);
+    world.close(first).unwrap();
+    // It comes back during a rebalance, whose outcome only the leader's SyncGroup would store.
+    let lost = Injection::new(Api::SyncGroup, Fault::Disconnect);
+    world.cluster().inject(lost.times(2));
+    let _other = start(&mut world, "b");
+    world.run_for(SECOND);
+    let syncs = world.cluster().requests(Api::SyncGroup);
+    let mut again = start(&mut world, "a");
+    let syncing = |world: &mut World| world.cluster().requests(Api::SyncGroup) > syncs;
+    world
+        .run_until(SECOND, |world| syncing(world).then_some(()))
+        .unwrap();
+
+    world.cluster().move_coordinator(2).unwrap();
+
+    assert!(world.poll(&mut again, 10 * SECOND).unwrap().is_empty());
+    read_one(&mut world, &mut again);
+}

@@ -30,6 +30,8 @@ pub(super) struct Classic {
     state: State,
     /// Empty until the coordinator has given us one.
     member_id: String,
+    /// A SyncGroup has succeeded under this id, so the coordinator has written it down.
+    id_is_stored: bool,
     /// The topics of the last JoinGroup. Wanting others takes another.
     joined_with: BTreeSet<Topic>,
     /// The partitions that the last JoinGroup said we own.
@@ -205,6 +207,9 @@ impl Classic {
         let Some(Err(error)) = outcome else {
             return;
         };
+        if error == ResponseError::RebalanceInProgress && is_held(sent.api) {
+            member.extend_session(now - sent.at);
+        }
         if !self.handle_eviction(member, error) {
             member.handle_refusal(now, sent.api, error, None);
         } else if sent.api != Api::Heartbeat {
@@ -230,6 +235,7 @@ impl Classic {
             Some(error) => return Err(error),
         }
         debug!(generation = response.generation_id, leader = %response.leader, "joined");
+        self.id_is_stored &= self.member_id == response.member_id.as_str();
         self.member_id = response.member_id.to_string();
         member.generation = Some(response.generation_id);
         member.renew_session(now, member.settings.heartbeat_interval());
@@ -278,6 +284,7 @@ impl Classic {
         if let Some(error) = ResponseError::try_from_code(response.error_code) {
             return Some(Err(error));
         }
+        self.id_is_stored = true;
         if let Some(leadership) = &mut self.leadership {
             leadership.recall(&response.assignment);
         }
@@ -347,13 +354,20 @@ impl Classic {
                 }
             }
             ResponseError::IllegalGeneration => self.lose(member, error),
-            ResponseError::UnknownMemberId => {
-                self.member_id.clear();
-                self.lose(member, error);
+            ResponseError::UnknownMemberId => self.lose_id(member, error),
+            // A new coordinator that never heard of this id fences it with our own earlier one.
+            // If a rival did it instead, we own nothing yet and merely start later than it did.
+            ResponseError::FencedInstanceId if !self.member_id.is_empty() && !self.id_is_stored => {
+                self.lose_id(member, error);
             }
             _ => return false,
         }
         true
+    }
+
+    fn lose_id(&mut self, member: &mut Member, why: ResponseError) {
+        self.member_id.clear();
+        self.lose(member, why);
     }
 
     fn lose(&mut self, member: &mut Member, why: impl std::fmt::Display) {
