@@ -305,7 +305,9 @@ impl Metadata {
                 let leader = topic.partitions.entry(partition.partition_index);
                 changed |= leader.or_default().update(Leader {
                     broker: BrokerId::new(partition.leader_id.0),
-                    epoch: LeaderEpoch::new(partition.leader_epoch),
+                    // Without an id, a lower epoch may as well be a new topic's. And those of
+                    // Event Hubs, which gives no ids, mean nothing.
+                    epoch: topic.id.and(LeaderEpoch::new(partition.leader_epoch)),
                 });
             }
         }

@@ -60,9 +60,9 @@ keys! {
     connection_setup_timeout(Duration): "socket.connection.setup.timeout.ms" = "10000",
         |c, v| value::millis(v, 1).map(|v| c.setup_timeout = v);
 
-    /// Closes an idle connection before a load balancer drops it in silence. Event Hubs needs less
-    /// than 240000. With -1 or 0, never.
-    connections_max_idle(Duration): "connections.max.idle.ms" = "540000",
+    /// Closes an idle connection before a load balancer drops it in silence, as that of Event Hubs
+    /// does after 240 s. With -1 or 0, never.
+    connections_max_idle(Duration): "connections.max.idle.ms" = "230000",
         |c, v| value::period_or_never(v, &["-1", "0"]).map(|v| c.max_idle = v);
 
     /// Bounds how long a new partition, or a new topic that matches a pattern, goes unread. With -1,

@@ -188,6 +188,7 @@ keys! {
 pub(crate) struct FetchSettings {
     pub(crate) read_committed: bool,
     pub(crate) rack: Option<String>,
+    pub(crate) check_truncation: bool,
     pub(crate) min_bytes: usize,
     pub(crate) max_bytes: usize,
     pub(crate) max_wait: Duration,
@@ -223,6 +224,11 @@ keys! {
     /// Lets brokers point to a replica in this rack, which avoids paying for traffic between zones.
     client_rack(&str): "client.rack" = "",
         |c, v| value::name(v).map(|v| c.rack = v);
+
+    /// Klamm's own. Keeps records from being skipped when a new leader lacks some that were read
+    /// (KIP-320). Turn it off only for a service whose leader epochs are wrong.
+    check_truncation(bool): "check.truncation" = "true",
+        |c, v| value::flag(v).map(|v| c.check_truncation = v);
 
     /// Keeps a trickle of records from costing a request each, at the price of latency.
     fetch_min_bytes(usize): "fetch.min.bytes" = "1",

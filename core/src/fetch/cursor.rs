@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::PartitionData;
+use kafka_protocol::messages::offset_for_leader_epoch_response::EpochEndOffset;
 use tracing::debug;
 
 use super::{FetchEvent, LaneId, LogEnds, Outcome, Route};
@@ -28,6 +29,10 @@ pub(super) struct Cursor {
     follower: Option<(BrokerId, Time)>,
     /// A follower has said once that our position is not in its log.
     disputed: bool,
+    /// The leader epoch that its last request was fenced with.
+    asked_in: Option<LeaderEpoch>,
+    /// The leader epoch in which its position was last found to be in the log.
+    confirmed_in: Option<LeaderEpoch>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,7 +90,28 @@ impl Cursor {
             backoff,
             follower: None,
             disputed: false,
+            asked_in: None,
+            confirmed_in: None,
         }
+    }
+
+    pub(super) fn send(&mut self, lane: LaneId) {
+        self.state = State::InFlight(lane);
+        self.asked_in = self.route.leader.epoch;
+    }
+
+    /// The position's epoch, if a broker is to compare it with its log. Like the metadata's epochs,
+    /// it is believed only of a topic with an id.
+    pub(super) fn epoch_to_check(&self, settings: &FetchSettings) -> Option<LeaderEpoch> {
+        let is_checked = settings.check_truncation && self.route.topic_id.is_some();
+        self.position.leader_epoch().filter(|_| is_checked)
+    }
+
+    /// Whether a leader that may lack what was read has yet to vouch for the position.
+    pub(super) fn is_in_doubt(&self, settings: &FetchSettings) -> bool {
+        let current = self.route.leader.epoch;
+        self.confirmed_in != current
+            && (self.epoch_to_check(settings)).is_some_and(|epoch| Some(epoch) < current)
     }
 
     /// Where to fetch from: the leader, or for a while the follower that it recommended (KIP-392).
@@ -131,14 +157,17 @@ impl Cursor {
     ) -> Option<FetchEvent> {
         self.state = State::Idle;
         if let Some(error) = ResponseError::try_from_code(answer.error_code) {
-            return self.handle_error(partition, error, &answer, context);
+            let hint = Leader {
+                broker: BrokerId::new(answer.current_leader.leader_id.0),
+                epoch: LeaderEpoch::new(answer.current_leader.leader_epoch),
+            };
+            return self.handle_error(partition, (Api::Fetch, error), hint, context);
         }
         let diverging = &answer.diverging_epoch;
-        if let Some(epoch) = LeaderEpoch::new(diverging.epoch).filter(|_| diverging.end_offset >= 0)
-        {
-            let end = Position::before(diverging.end_offset).with_leader_epoch(Some(epoch));
+        if let Some(end) = epoch_end(diverging.epoch, diverging.end_offset) {
             return self.handle_divergence(partition, end, context);
         }
+        self.confirmed_in = self.asked_in;
         if let Some(follower) = BrokerId::new(answer.preferred_read_replica.0)
             .filter(|&follower| follower != context.lane.broker)
         {
@@ -190,6 +219,24 @@ impl Cursor {
                 ends,
             },
         ))
+    }
+
+    /// Takes the leader's word on where the position's epoch ended, which must be in flight.
+    pub(super) fn handle_epoch_end(
+        &mut self,
+        partition: &TopicPartition,
+        answer: &EpochEndOffset,
+        context: &Context<'_>,
+    ) -> Option<FetchEvent> {
+        self.state = State::Idle;
+        if let Some(error) = ResponseError::try_from_code(answer.error_code) {
+            let refusal = (Api::OffsetForLeaderEpoch, error);
+            return self.handle_error(partition, refusal, Leader::default(), context);
+        }
+        self.confirmed_in = self.asked_in;
+        // A broker that cannot tell is no reason to move.
+        let end = epoch_end(answer.leader_epoch, answer.end_offset)?;
+        self.handle_divergence(partition, end, context)
     }
 
     /// The broker left this partition out of its response: no records, and `ends` as before.
@@ -245,12 +292,12 @@ impl Cursor {
     fn handle_error(
         &mut self,
         partition: &TopicPartition,
-        error: ResponseError,
-        answer: &PartitionData,
+        (api, error): (Api, ResponseError),
+        hint: Leader,
         context: &Context<'_>,
     ) -> Option<FetchEvent> {
         use ResponseError as E;
-        debug!(%partition, %error, broker = %context.lane.broker, "the fetch was refused");
+        debug!(%partition, %error, broker = %context.lane.broker, "{api} was refused");
         self.follower = None;
         self.backoff.fail(context.now);
         let outcome = match error {
@@ -260,19 +307,20 @@ impl Cursor {
                 Outcome::OutOfRange
             }
             E::NotLeaderOrFollower | E::FencedLeaderEpoch => {
-                let hint = Leader {
-                    broker: BrokerId::new(answer.current_leader.leader_id.0),
-                    epoch: LeaderEpoch::new(answer.current_leader.leader_epoch),
-                };
                 Outcome::Moved(hint.broker.map(|_| hint))
             }
             E::UnknownServerError => return None,
-            E::CorruptMessage => Outcome::Failed(Error::refused(Api::Fetch, partition, error)),
+            E::CorruptMessage => Outcome::Failed(Error::refused(api, partition, error)),
             _ if error.is_retriable() => Outcome::Moved(None),
-            _ => Outcome::Failed(Error::refused(Api::Fetch, partition, error)),
+            _ => Outcome::Failed(Error::refused(api, partition, error)),
         };
         Some(FetchEvent::Partition(partition.clone(), outcome))
     }
+}
+
+fn epoch_end(epoch: i32, offset: i64) -> Option<Position> {
+    let epoch = LeaderEpoch::new(epoch).filter(|_| offset >= 0)?;
+    Some(Position::before(offset).with_leader_epoch(Some(epoch)))
 }
 
 impl LogEnds {

@@ -10,7 +10,7 @@ use tracing::debug;
 use super::cursor::{Context, Cursor, Pace, State};
 use super::plan::{self, TAIL};
 use super::session::{Ask, Session, SessionId};
-use super::{FetchEvent, LaneId, LogEnds};
+use super::{FetchEvent, LaneId, LogEnds, validate};
 use crate::backoff::Backoff;
 use crate::config::FetchSettings;
 use crate::time::to_millis;
@@ -44,7 +44,13 @@ pub(super) struct Lane {
 }
 
 #[derive(Clone, Debug)]
-struct InFlight {
+enum InFlight {
+    Fetch(Sent),
+    Validation,
+}
+
+#[derive(Clone, Debug)]
+struct Sent {
     sent_at: Time,
     max_wait: Duration,
     max_bytes: usize,
@@ -72,7 +78,10 @@ impl Lane {
 
     /// The bytes that its request in flight may bring.
     pub(super) fn reserved(&self) -> usize {
-        self.in_flight.as_ref().map_or(0, |sent| sent.max_bytes)
+        match &self.in_flight {
+            Some(InFlight::Fetch(sent)) => sent.max_bytes,
+            _ => 0,
+        }
     }
 
     pub(super) fn next_deadline(&self, now: Time) -> Option<Time> {
@@ -91,7 +100,8 @@ impl Lane {
         std::mem::take(&mut self.session).id()
     }
 
-    /// Asks for up to `size` bytes of the partitions that are planned for this lane.
+    /// Asks for up to `size` bytes of the partitions that are planned for this lane, unless a
+    /// position must be validated first.
     ///
     /// Even when this fails, the request counts as in flight.
     pub(super) fn request(
@@ -101,6 +111,10 @@ impl Lane {
         versions: &Versions,
         size: usize,
     ) -> Result<Request> {
+        if let Some(request) = validate::request(context, cursors, versions) {
+            self.in_flight = Some(InFlight::Validation);
+            return request;
+        }
         let (id, settings) = (context.lane, context.settings);
         let chosen = self.choose(id, cursors);
         let by_id = chosen
@@ -123,20 +137,23 @@ impl Lane {
         let mut names = BTreeMap::new();
         let mut asks = Vec::with_capacity(chosen.len());
         for (partition, cursor) in chosen {
-            cursor.state = State::InFlight(id);
+            cursor.send(id);
             if let Some(topic_id) = cursor.route.topic_id {
                 names
                     .entry(topic_id)
                     .or_insert_with(|| partition.topic.clone());
             }
-            asks.push((partition.clone(), Ask::new(cursor, version, max_bytes)));
+            asks.push((
+                partition.clone(),
+                Ask::new(cursor, settings, version, max_bytes),
+            ));
         }
-        self.in_flight = Some(InFlight {
+        self.in_flight = Some(InFlight::Fetch(Sent {
             sent_at: context.now,
             max_wait,
             max_bytes: size,
             names,
-        });
+        }));
 
         let request = (self.session.request(asks, version > LAST_VERSION_BY_NAME))
             .with_max_wait_ms(to_millis(max_wait))
@@ -158,8 +175,11 @@ impl Lane {
         let Some(sent) = self.in_flight.take() else {
             return;
         };
-        let (id, elapsed) = (context.lane, context.now - sent.sent_at);
         self.used_at = Some(context.now);
+        let InFlight::Fetch(sent) = sent else {
+            return validate::handle_reply(context, cursors, reply, events);
+        };
+        let (id, elapsed) = (context.lane, context.now - sent.sent_at);
 
         let response = reply.decode(|error| events.push_back(FetchEvent::Error(error)));
         let response = response.filter(|response| is_accepted(id, response, events));
@@ -214,7 +234,7 @@ impl Lane {
         &mut self,
         context: &Context<'_>,
         cursors: &mut Cursors,
-        sent: &InFlight,
+        sent: &Sent,
         response: FetchResponse,
         events: &mut VecDeque<FetchEvent>,
     ) -> bool {
@@ -264,7 +284,7 @@ impl Lane {
     }
 }
 
-fn in_flight<'a>(
+pub(super) fn in_flight<'a>(
     cursors: &'a mut Cursors,
     partition: &TopicPartition,
     lane: LaneId,

@@ -21,6 +21,7 @@ mod cursor;
 mod lane;
 mod plan;
 mod session;
+mod validate;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;

@@ -7,6 +7,7 @@ use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic, Forgot
 
 use super::LogEnds;
 use super::cursor::Cursor;
+use crate::config::FetchSettings;
 use crate::topic::by_topic;
 use crate::{LeaderEpoch, Position, TopicId, TopicPartition};
 
@@ -154,8 +155,13 @@ impl Session {
 }
 
 impl Ask {
-    pub(super) fn new(cursor: &Cursor, version: i16, max_bytes: i32) -> Self {
-        let epoch = cursor.position.leader_epoch();
+    pub(super) fn new(
+        cursor: &Cursor,
+        settings: &FetchSettings,
+        version: i16,
+        max_bytes: i32,
+    ) -> Self {
+        let epoch = cursor.epoch_to_check(settings);
         let epoch = epoch.filter(|_| version >= FIRST_VERSION_WITH_DIVERGENCE);
         Self {
             topic_id: cursor.route.topic_id,

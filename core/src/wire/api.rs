@@ -28,6 +28,7 @@ pub enum Api {
     Metadata,
     OffsetCommit,
     OffsetFetch,
+    OffsetForLeaderEpoch,
     Produce,
     SaslAuthenticate,
     SaslHandshake,
@@ -73,6 +74,7 @@ impl Api {
             Self::Metadata => (ApiKey::Metadata, 4..=13),
             Self::OffsetCommit => (ApiKey::OffsetCommit, 3..=10),
             Self::OffsetFetch => (ApiKey::OffsetFetch, 3..=7),
+            Self::OffsetForLeaderEpoch => (ApiKey::OffsetForLeaderEpoch, 3..=4),
             // v13 needs topic ids, which Event Hubs offers it without.
             Self::Produce => (ApiKey::Produce, 3..=12),
             Self::SaslAuthenticate => (ApiKey::SaslAuthenticate, 0..=2),
