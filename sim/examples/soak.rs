@@ -4,12 +4,14 @@
 //! cargo run --release -p klamm-sim --example soak -- FIRST COUNT
 //! ```
 //!
-//! It stops at the first failure. With a count of 1 it prints the whole timeline.
+//! It stops after five failures. With a count of 1 it prints the whole timeline.
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use klamm_sim::Scenario;
+
+const MAX_FAILURES: u32 = 5;
 
 fn main() -> ExitCode {
     let numbers: Result<Vec<u64>, _> = std::env::args().skip(1).map(|arg| arg.parse()).collect();
@@ -39,6 +41,7 @@ fn show(seed: u64) -> ExitCode {
 fn soak(first: u64, count: u64) -> ExitCode {
     let started = Instant::now();
     let (mut simulated, mut deliveries, mut commits) = (Duration::ZERO, 0, 0);
+    let mut failures = 0;
     for seed in first..first.saturating_add(count) {
         match Scenario::run_seed(seed) {
             Ok(report) => {
@@ -47,10 +50,16 @@ fn soak(first: u64, count: u64) -> ExitCode {
                 commits += report.commits;
             }
             Err(failure) => {
-                println!("{failure}");
-                return ExitCode::FAILURE;
+                println!("{failure}\n");
+                failures += 1;
             }
         }
+        if failures == MAX_FAILURES {
+            break;
+        }
+    }
+    if failures > 0 {
+        return ExitCode::FAILURE;
     }
     let rate = count as f64 / started.elapsed().as_secs_f64();
     println!(

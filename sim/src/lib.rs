@@ -19,8 +19,8 @@ mod world;
 
 pub use cluster::{
     Api, Append, Cluster, ClusterConfig, ClusterOutput, Commit, ConnectionId, ControlError, Fault,
-    GroupInfo, GroupState, Injection, LogRecord, MemberInfo, Message, Outcome, PartitionInfo,
-    Release,
+    Flavour, GroupInfo, GroupState, Injection, LogRecord, MemberInfo, Message, Outcome,
+    PartitionInfo, Release,
 };
 pub use klamm_core::record::Compression;
 pub use server::Server;

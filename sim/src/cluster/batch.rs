@@ -124,6 +124,7 @@ pub(super) enum Kind {
     Plain,
     Transactional,
     Marker(Outcome),
+    ErasedMarker,
 }
 
 pub(super) struct Batch {
@@ -135,7 +136,7 @@ pub(super) struct Batch {
     pub(super) records: Vec<LogRecord>,
     pub(super) bytes: Bytes,
     leader_epoch: i32,
-    compression: Compression,
+    pub(super) compression: Compression,
     pub(super) corrupt: bool,
 }
 
@@ -239,10 +240,17 @@ impl Batch {
         })
     }
 
-    /// The sequence number that its producer's next batch must have. It wraps to 0.
-    pub(super) fn next_sequence(&self) -> i32 {
+    /// Its first sequence number, and the one that must follow its last. They wrap to 0.
+    pub(super) fn sequences(&self) -> (i32, i32) {
+        let first = self.producer.base_sequence;
         let len = (self.next_offset - self.base_offset) as i32;
-        self.producer.base_sequence.wrapping_add(len) & i32::MAX
+        (first, first.wrapping_add(len) & i32::MAX)
+    }
+
+    /// Leaves only the header of a marker.
+    pub(super) fn erase_marker(&mut self) {
+        self.kind = Kind::ErasedMarker;
+        self.bytes = self.encode(&[]);
     }
 
     /// Drops the records that `keep` refuses, asking about the newest first. The offsets that the
@@ -294,7 +302,7 @@ impl Batch {
             compression: self.compression,
             producer: Some(self.producer),
             transactional: self.kind != Kind::Plain,
-            control: matches!(self.kind, Kind::Marker(_)),
+            control: matches!(self.kind, Kind::Marker(_) | Kind::ErasedMarker),
             ..BatchOptions::default()
         });
         let mut next = self.base_offset;

@@ -4,7 +4,7 @@ use std::num::NonZeroU8;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::Release;
+use super::{Flavour, Release};
 
 /// A cluster's size and broker settings.
 ///
@@ -17,6 +17,8 @@ pub struct ClusterConfig {
     pub brokers: NonZeroU8,
     /// The Kafka release whose request versions and rules the brokers follow.
     pub release: Release,
+    /// The service whose quirks the brokers have.
+    pub flavour: Flavour,
     /// The wall clock at the start, in milliseconds since 1970.
     pub start_timestamp: i64,
     /// `auto.create.topics.enable`, off by default.
@@ -43,6 +45,7 @@ impl Default for ClusterConfig {
             seed: 0,
             brokers: const { NonZeroU8::new(3).unwrap() },
             release: Release::default(),
+            flavour: Flavour::default(),
             start_timestamp: 1_800_000_000_000,
             auto_create_topics: false,
             max_fetch_sessions: 1000,

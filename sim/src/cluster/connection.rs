@@ -11,10 +11,7 @@ use kafka_protocol::protocol::{Encodable, HeaderVersion, StrBytes};
 use tracing::warn;
 
 use super::requests::WaitingFetch;
-use super::{Answer, Fault};
-
-/// A larger request closes its connection.
-const MAX_REQUEST_BYTES: usize = 16 << 20;
+use super::{Answer, Fault, Flavour};
 
 /// Names a connection to a [`Cluster`](super::Cluster). Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -49,6 +46,13 @@ impl Call {
         }
     }
 
+    /// Takes the last partition out of a reply, if a test asked for that.
+    pub(super) fn omit<T>(&self, partitions: impl IntoIterator<Item = T>) -> Vec<T> {
+        let mut partitions = Vec::from_iter(partitions);
+        partitions.pop_if(|_| self.fault == Some(Fault::Omit));
+        partitions
+    }
+
     pub(super) fn throttle_ms(&self) -> i32 {
         match self.fault {
             Some(Fault::Throttle(time)) => time.as_millis().try_into().unwrap_or(i32::MAX),
@@ -66,6 +70,7 @@ impl fmt::Display for Call {
 struct Connection {
     broker: i32,
     unread: BytesMut,
+    idle_since: Duration,
     state: State,
 }
 
@@ -73,6 +78,8 @@ enum State {
     Idle,
     /// A handler or a group holds the call.
     Serving,
+    /// Nothing gets through any more.
+    Forgotten,
     LongPoll(Box<WaitingFetch>),
     /// Ignored for a while, perhaps with a reply held back.
     Muted {
@@ -83,6 +90,7 @@ enum State {
 
 #[derive(Default)]
 pub(super) struct Connections {
+    flavour: Flavour,
     open: BTreeMap<ConnectionId, Connection>,
     opened: u64,
     /// Connections that may have a request to serve, in order of arrival.
@@ -92,12 +100,20 @@ pub(super) struct Connections {
 }
 
 impl Connections {
+    pub(super) fn new(flavour: Flavour) -> Self {
+        Self {
+            flavour,
+            ..Self::default()
+        }
+    }
+
     pub(super) fn open(&mut self, broker: i32) -> ConnectionId {
         self.opened += 1;
         let id = ConnectionId(self.opened);
         let connection = Connection {
             broker,
             unread: BytesMut::new(),
+            idle_since: self.now,
             state: State::Idle,
         };
         self.open.insert(id, connection);
@@ -109,9 +125,18 @@ impl Connections {
     }
 
     pub(super) fn receive(&mut self, id: ConnectionId, bytes: &[u8]) {
-        if let Some(connection) = self.open.get_mut(&id) {
-            connection.unread.extend_from_slice(bytes);
-            self.ready.push_back(id);
+        let Some(connection) = self.open.get_mut(&id) else {
+            return;
+        };
+        match connection.state {
+            State::Idle if self.now - connection.idle_since >= self.flavour.max_idle() => {
+                connection.state = State::Forgotten;
+            }
+            State::Forgotten => {}
+            _ => {
+                connection.unread.extend_from_slice(bytes);
+                self.ready.push_back(id);
+            }
         }
     }
 
@@ -142,8 +167,9 @@ impl Connections {
                 continue;
             };
             let len = u32::from_be_bytes(*prefix) as usize;
-            let frame = if len > MAX_REQUEST_BYTES {
-                warn!("a request of {len} bytes is over the limit of {MAX_REQUEST_BYTES}");
+            let limit = self.flavour.max_request_bytes();
+            let frame = if len > limit {
+                warn!("a request of {len} bytes is over the limit of {limit}");
                 // Being unreadable, this closes the connection.
                 Bytes::new()
             } else if connection.unread.len() >= 4 + len {
@@ -215,7 +241,7 @@ impl Connections {
             {
                 let reply = reply.take().map(|frame| ClusterOutput::Reply(id, frame));
                 self.outputs.extend(reply);
-                connection.state = State::Idle;
+                (connection.state, connection.idle_since) = (State::Idle, now);
                 self.ready.push_back(id);
             }
         }
@@ -223,7 +249,7 @@ impl Connections {
 
     pub(super) fn next_deadline(&self) -> Option<Duration> {
         let deadlines = self.open.values().filter_map(|open| match &open.state {
-            State::Idle | State::Serving => None,
+            State::Idle | State::Serving | State::Forgotten => None,
             State::LongPoll(fetch) => Some(fetch.deadline),
             State::Muted { until, .. } => Some(*until),
         });
@@ -237,7 +263,7 @@ impl Connections {
 
     fn enter(&mut self, id: ConnectionId, state: State) {
         if let Some(connection) = self.open.get_mut(&id) {
-            connection.state = state;
+            (connection.state, connection.idle_since) = (state, self.now);
         }
     }
 }

@@ -119,7 +119,7 @@ impl Cluster {
     /// Removes aborted records and those whose key has a newer value.
     ///
     /// This leaves holes, batches without their last records, and empty batches. The newest batch
-    /// and open transactions are left alone.
+    /// and open transactions are left alone. A marker is emptied once its records have gone.
     pub fn compact(&mut self, partition: impl Into<TopicPartition>) -> Result {
         self.partition_mut(partition.into())?.log.compact();
         Ok(())
@@ -155,6 +155,19 @@ impl Cluster {
             .ok_or(ControlError::UnknownOffset(partition, offset))?;
         batch.corrupt();
         Ok(batch.base_offset..batch.next_offset)
+    }
+
+    /// Makes a partition forget its idempotent producers, as `producer.id.expiration.ms` does.
+    pub fn forget_producers(&mut self, partition: impl Into<TopicPartition>) -> Result {
+        self.partition_mut(partition.into())?.log.producers = Default::default();
+        Ok(())
+    }
+
+    /// Sets a topic's `max.message.bytes`.
+    pub fn limit_batches(&mut self, topic: &str, bytes: usize) -> Result {
+        let found = self.topics.get_mut(topic).map_err(refused(topic))?;
+        found.max_batch_bytes = bytes;
+        Ok(())
     }
 
     fn partition_mut(&mut self, partition: TopicPartition) -> Result<&mut Partition> {
@@ -202,6 +215,12 @@ impl Cluster {
     pub fn move_leader(&mut self, partition: impl Into<TopicPartition>, broker: i32) -> Result {
         self.check_running(broker)?;
         self.partition_mut(partition.into())?.elect(Some(broker));
+        Ok(())
+    }
+
+    /// Leaves a partition without a leader, until one is moved there or a broker stops or starts.
+    pub fn unseat_leader(&mut self, partition: impl Into<TopicPartition>) -> Result {
+        self.partition_mut(partition.into())?.elect(None);
         Ok(())
     }
 

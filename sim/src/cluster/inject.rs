@@ -19,6 +19,15 @@ pub enum Fault {
     /// It is over quota: the reply says so, has no records if it answers a fetch, and the broker
     /// ignores the connection this long.
     Throttle(Duration),
+    /// Its reply leaves out the last partition of each topic. It strikes Metadata (sparing a topic
+    /// of one partition), OffsetFetch, ListOffsets and OffsetForLeaderEpoch.
+    Omit,
+    /// Its reply lists no brokers, like that of one which is still starting. It strikes Metadata.
+    NoBrokers,
+    /// Its reply gives every partition this leader epoch. It strikes Metadata.
+    LeaderEpoch(i32),
+    /// It takes effect, and is answered with this Kafka error code. It strikes Produce.
+    ErrorAfterAppend(i16),
 }
 
 /// A [`Fault`] and the requests that it strikes.

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::{Bytes, BytesMut};
 
 use super::batch::{Batch, Kind, LogRecord};
+use super::producers::Producers;
 
 /// How a transaction ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +33,7 @@ pub(super) struct Log {
     epochs: Vec<(i32, i64)>,
     /// Each truncation: the leader epoch that followed it, and the end that it left.
     pub(super) cuts: Vec<(i32, i64)>,
+    pub(super) producers: Producers,
 }
 
 impl Log {
@@ -80,6 +82,7 @@ impl Log {
             _ => {}
         }
         self.end = batch.next_offset;
+        self.producers.note(&batch);
         self.batches.push(batch);
     }
 
@@ -190,15 +193,19 @@ impl Log {
         self.end = end;
         self.transactions
             .retain(|it| it.end.map_or(it.first_offset, |(marker, _)| marker) < end);
+        self.producers = Producers::default();
+        self.batches.iter().for_each(|it| self.producers.note(it));
     }
 
     /// Removes aborted records and those whose key has a newer value.
     ///
     /// Like Kafka's cleaner, it leaves the newest batch and open transactions alone. A batch that
     /// loses all its records stays as a header if it is the last cleaned or its producer's last.
+    /// A marker goes the same way, one pass after its transaction's records.
     pub(super) fn compact(&mut self) {
         let cleanable = self.range(self.start, self.last_stable()).len();
         let cleanable = cleanable.min(self.batches.len().saturating_sub(1));
+        self.erase_markers(cleanable);
         let mut batches = std::mem::take(&mut self.batches);
         let mut newer_keys = BTreeSet::new();
         let mut last_of_producer = BTreeMap::new();
@@ -226,6 +233,22 @@ impl Log {
     pub(super) fn batch_mut(&mut self, offset: i64) -> Option<&mut Batch> {
         let mut batches = self.batches.iter_mut();
         batches.find(|batch| (batch.base_offset..batch.next_offset).contains(&offset))
+    }
+
+    /// Erases the markers among the first `cleanable` batches that have nothing left to end.
+    fn erase_markers(&mut self, cleanable: usize) {
+        let mut writing = BTreeSet::new();
+        for batch in &mut self.batches[..cleanable] {
+            match batch.kind {
+                Kind::Transactional => _ = writing.insert(batch.producer.id),
+                Kind::Marker(_) if !writing.remove(&batch.producer.id) && !batch.corrupt => {
+                    batch.erase_marker();
+                    self.transactions
+                        .retain(|it| it.end.is_none_or(|(at, _)| at != batch.base_offset));
+                }
+                _ => {}
+            }
+        }
     }
 
     fn range(&self, from: i64, to: i64) -> &[Batch] {

@@ -6,10 +6,12 @@ mod broker;
 mod config;
 mod connection;
 mod control;
+mod flavour;
 mod group;
 mod inject;
 mod log;
 mod observe;
+mod producers;
 mod requests;
 mod session;
 mod topic;
@@ -30,6 +32,7 @@ pub use batch::{Append, LogRecord, Message};
 pub use config::ClusterConfig;
 pub use connection::{ClusterOutput, ConnectionId};
 pub use control::ControlError;
+pub use flavour::Flavour;
 pub use group::{Commit, GroupInfo, GroupState, MemberInfo};
 pub use inject::{Fault, Injection};
 pub use log::Outcome;
@@ -79,7 +82,7 @@ impl Cluster {
             brokers: Brokers::new(config.brokers.get()),
             topics: Topics::default(),
             coordinator: Coordinator::new(1),
-            connections: Connections::default(),
+            connections: Connections::new(config.flavour),
             injections: Injections::default(),
             request_counts: BTreeMap::new(),
             // Clear of the small ids that tests choose for their transactions.
@@ -145,6 +148,10 @@ impl Cluster {
     /// The cluster's wall clock, in milliseconds since 1970.
     pub fn timestamp(&self) -> i64 {
         self.config.start_timestamp + self.now.as_millis() as i64
+    }
+
+    fn is(&self, flavour: Flavour) -> bool {
+        self.config.flavour == flavour
     }
 
     /// The coordinator, beside the parts of the cluster that it uses.

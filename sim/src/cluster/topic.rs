@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::broker::Brokers;
 use super::log::Log;
-use super::{Answer, random_uuid, text};
+use super::{Answer, Flavour, random_uuid, text};
 
 /// A topic with more partitions is refused.
 const MAX_PARTITIONS: i32 = 10_000;
@@ -81,6 +81,14 @@ impl Partition {
     pub(super) fn candidate(&self, brokers: &Brokers) -> Option<i32> {
         let running = self.replicas.iter().filter(|&&id| brokers.is_up(id));
         running.min_by_key(|&&id| Some(id) == self.leader).copied()
+    }
+
+    /// What a client is told of where an epoch ended.
+    pub(super) fn end_of_epoch(&self, epoch: i32, flavour: Flavour) -> Option<(i32, i64)> {
+        match flavour {
+            Flavour::EventHubs => Some((0, 0)),
+            _ => self.log.end_of_epoch(epoch),
+        }
     }
 
     pub(super) fn is_in_sync(&self, replica: i32, brokers: &Brokers) -> bool {

@@ -7,11 +7,11 @@ use kafka_protocol::ResponseError as E;
 use klamm_core::record::Compression;
 
 use super::{Assignor, Call, Finish, Habit, Scenario, Setup, Step, Subscription};
-use crate::{Api, Fault, Outcome, Release};
+use crate::{Api, Fault, Flavour, Outcome, Release};
 
-/// A kind, and up to four fields.
-type StepBytes = [u8; 5];
-type SetupBytes = [u8; 16];
+/// Two bytes for the kind, and up to four fields.
+type StepBytes = [u8; 6];
+type SetupBytes = [u8; 32];
 
 /// Bytes for more steps than this are ignored.
 const MAX_STEPS: usize = 256;
@@ -33,7 +33,7 @@ const COMMON: [Kind; 4] = [
 
 /// Each seed uses only some of these. Bugs that need one fault many times, or the absence of
 /// another, then come up far more often.
-const RARE: [Kind; 32] = [
+const RARE: &[Kind] = &[
     (10, |[partition, b, c, _]| Step::EndTransaction {
         partition: partition % 8,
         producer: (b % 2).into(),
@@ -134,6 +134,15 @@ const RARE: [Kind; 32] = [
         consumer: a % 4,
         after: after % 8,
     }),
+    (3, |[partition, ..]| Step::Unseat {
+        partition: partition % 8,
+    }),
+    (5, |[broker, address, ..]| Step::Readdress {
+        broker: broker % 3,
+        address: address % 5,
+    }),
+    (8, misinform),
+    (10, transact),
 ];
 
 const APIS: [Api; 12] = [
@@ -166,7 +175,7 @@ impl Scenario {
         let mut rng = Rng::with_seed(seed);
         let setup = Setup::decode(std::array::from_fn(|_| rng.u8(..)));
         let share = rng.u8(30..);
-        let rare = RARE.into_iter().filter(|_| rng.u8(..) < share);
+        let rare = RARE.iter().copied().filter(|_| rng.u8(..) < share);
         let kinds: Vec<Kind> = COMMON.into_iter().chain(rare).collect();
         let steps =
             (0..rng.u32(10..100)).map(|_| draw(&kinds, rng.u32(..), rng.u32(..).to_le_bytes()));
@@ -176,7 +185,7 @@ impl Scenario {
         }
     }
 
-    /// The scenario that any bytes spell: 16 for the setup, then 5 for each of up to 256 steps.
+    /// The scenario that any bytes spell: 32 for the setup, then 6 for each of up to 256 steps.
     pub fn from_bytes(bytes: &[u8]) -> Self {
         let (setup, steps) = bytes.split_first_chunk().unwrap_or((&[0; _], &[]));
         let steps = steps.as_chunks().0.iter().take(MAX_STEPS);
@@ -214,8 +223,9 @@ impl<'a> arbitrary::Arbitrary<'a> for Step {
 }
 
 impl Step {
-    fn decode([kind, fields @ ..]: StepBytes) -> Self {
-        draw(&[&COMMON[..], &RARE].concat(), kind.into(), fields)
+    fn decode([low, high, fields @ ..]: StepBytes) -> Self {
+        let kind = u16::from_le_bytes([low, high]);
+        draw(&[&COMMON[..], RARE].concat(), kind.into(), fields)
     }
 }
 
@@ -223,7 +233,8 @@ impl Setup {
     /// Zeros give the default.
     fn decode(bytes: SetupBytes) -> Self {
         use Assignor::*;
-        let [a, b, c, d, e, f, g, h, i, j, k, l, m, seed @ ..] = bytes;
+        let [a, b, c, d, e, f, g, h, i, j, k, l, m, rest @ ..] = bytes;
+        let [low, middle, high, n, o, p, ..] = rest;
         let assignor = pick(
             a,
             &[
@@ -243,8 +254,14 @@ impl Setup {
             Release::V3_3
         };
         Self {
-            seed: u32::from_le_bytes([seed[0], seed[1], seed[2], 0]).into(),
+            seed: u32::from_le_bytes([low, middle, high, 0]).into(),
             release: pick(b, &[Release::V4_4, Release::V4_4, Release::V3_9, oldest]),
+            flavour: match n % 8 {
+                _ if assignor.is_server_side() => Flavour::Kafka,
+                5 => Flavour::EventHubs,
+                6 | 7 => Flavour::Redpanda,
+                _ => Flavour::Kafka,
+            },
             assignor,
             brokers: pick(c, &[3, 2, 1]),
             consumers: pick(d, &[2, 1, 3]),
@@ -257,6 +274,8 @@ impl Setup {
             small_fetches: k % 3 == 2,
             racks: l % 4 == 3,
             slow_decoding: m % 3 == 2,
+            manual_assignment: o % 8 == 7,
+            moving_brokers: p % 4 == 3,
         }
     }
 }
@@ -309,6 +328,48 @@ fn inject([a, b, c, d]: [u8; 4]) -> Step {
         api,
         fault,
         times: 1 + b / 8 % 3,
+    }
+}
+
+/// A reply that is well formed, and not the whole truth.
+fn misinform([a, b, ..]: [u8; 4]) -> Step {
+    let lookup = Api::OffsetForLeaderEpoch;
+    let (api, fault) = pick(
+        a,
+        &[
+            (Api::Metadata, Fault::Omit),
+            (Api::Metadata, Fault::NoBrokers),
+            (Api::Metadata, Fault::LeaderEpoch(-1)),
+            (Api::Metadata, Fault::LeaderEpoch(0)),
+            (Api::OffsetFetch, Fault::Omit),
+            (Api::ListOffsets, Fault::Omit),
+            (lookup, Fault::Omit),
+            (lookup, Fault::LoseReply),
+            (lookup, Fault::Delay(Duration::from_millis(300))),
+            (lookup, Fault::Error(E::UnknownLeaderEpoch.code())),
+        ],
+    );
+    let times = 1 + b % 4;
+    Step::Inject { api, fault, times }
+}
+
+/// Makes transactions frequent enough to overlap, and to share a response.
+fn transact([a, b, c, _]: [u8; 4]) -> Step {
+    let (partition, producer) = (a % 2, u16::from(b % 2));
+    match c % 5 {
+        0 | 1 => Step::EndTransaction {
+            partition,
+            producer,
+            outcome: Outcome::Abort,
+        },
+        _ => Step::Append {
+            partition,
+            batches: 1,
+            records: 2,
+            large: false,
+            codec: Compression::None,
+            transaction: Some(producer),
+        },
     }
 }
 

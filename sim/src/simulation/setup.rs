@@ -3,7 +3,7 @@
 use std::num::NonZeroU8;
 use std::time::Duration;
 
-use crate::{ClusterConfig, Release};
+use crate::{ClusterConfig, Flavour, Release, World};
 
 pub(super) const GROUP: &str = "group";
 pub(super) const TOPICS: [&str; 2] = ["orders", "refunds"];
@@ -23,6 +23,8 @@ pub struct Setup {
     pub seed: u64,
     /// The brokers' release.
     pub release: Release,
+    /// The service whose quirks they have. Only Kafka has the consumer protocol.
+    pub flavour: Flavour,
     /// The assignor, which also decides the group protocol.
     pub assignor: Assignor,
     /// How many brokers there are.
@@ -47,6 +49,10 @@ pub struct Setup {
     pub racks: bool,
     /// Checking and decompressing take time, and finish out of order.
     pub slow_decoding: bool,
+    /// One consumer at a time runs, and it assigns itself partitions instead of subscribing.
+    pub manual_assignment: bool,
+    /// `bootstrap.servers` is one name that leads to any broker, so brokers may change address.
+    pub moving_brokers: bool,
 }
 
 /// How partitions are shared out.
@@ -95,6 +101,7 @@ impl Setup {
             seed: self.seed,
             brokers: NonZeroU8::new(self.brokers).unwrap_or(NonZeroU8::MIN),
             release: self.release,
+            flavour: self.flavour,
             consumer_session_timeout: SESSION_TIMEOUT,
             consumer_heartbeat_interval: HEARTBEAT_INTERVAL,
             ..ClusterConfig::default()
@@ -128,6 +135,7 @@ impl Setup {
         ];
         let server_side = self.assignor.is_server_side();
         let conditional = [
+            (self.moving_brokers, "bootstrap.servers", World::ANY_BROKER),
             (true, "handover.grace.ms", "300"),
             (true, "auto.commit.interval.ms", "300"),
             (true, "metadata.max.age.ms", "3000"),

@@ -36,7 +36,7 @@ pub enum Step {
     Compact { partition: u8 },
     /// Retention deletes all but the last `keep` offsets.
     Expire { partition: u8, keep: u8 },
-    /// An unclean election loses the last `lose` offsets.
+    /// An unclean election loses the last `lose` offsets. Not on Event Hubs.
     Truncate { partition: u8, lose: u8 },
     /// A batch is damaged, `back` offsets from the end.
     Corrupt { partition: u8, back: u8 },
@@ -50,6 +50,11 @@ pub enum Step {
     ToggleBroker { broker: u8 },
     /// A partition gets another leader.
     MoveLeader { partition: u8, broker: u8 },
+    /// A partition has no leader.
+    Unseat { partition: u8 },
+    /// A broker moves to one of five addresses, unless another is there. It needs
+    /// [`moving_brokers`](crate::Setup::moving_brokers).
+    Readdress { broker: u8, address: u8 },
     /// The group gets another coordinator.
     MoveCoordinator { broker: u8 },
     /// A broker's metadata stops following the cluster, or catches up.
@@ -165,7 +170,7 @@ pub enum Call {
     Close,
 }
 
-/// What a simulated application subscribes to.
+/// What a simulated application subscribes to, or assigns itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Subscription {
@@ -202,6 +207,13 @@ impl Step {
         }
     }
 
+    pub(super) fn hides_partitions(self) -> bool {
+        match self {
+            Self::Inject { api, fault, .. } => (api, fault) == (Api::Metadata, Fault::Omit),
+            _ => matches!(self, Self::StaleMetadata { .. }),
+        }
+    }
+
     /// Whether it may make a handover fail, and so repeat records.
     pub(super) fn disturbs(self) -> bool {
         match self {
@@ -209,6 +221,7 @@ impl Step {
             Self::Latency { millis, .. } => millis > 50,
             Self::Inject { api, .. } => !matches!(api, Api::Fetch | Api::ListOffsets),
             Self::ToggleBroker { .. }
+            | Self::Readdress { .. }
             | Self::MoveCoordinator { .. }
             | Self::Cut { .. }
             | Self::Silence { .. }

@@ -69,6 +69,9 @@ pub struct SimConsumer {
 
 /// # Consumers and time
 impl World {
+    /// An address for `bootstrap.servers` that leads to any running broker, wherever they move.
+    pub const ANY_BROKER: &str = "kafka.invalid:9092";
+
     /// A world with no topics and no consumers. The cluster's seed decides everything random.
     pub fn new(config: ClusterConfig) -> Self {
         let mut rng = Rng::with_seed(!config.seed);

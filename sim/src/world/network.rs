@@ -10,7 +10,7 @@ use bytes::Bytes;
 use fastrand::Rng;
 use klamm_core::ConnId;
 
-use crate::{Cluster, ClusterOutput, ConnectionId};
+use crate::{Cluster, ClusterOutput, ConnectionId, World};
 
 const USUAL_LATENCY: Duration = Duration::from_micros(250);
 
@@ -87,7 +87,13 @@ impl Network {
     }
 
     pub(super) fn dial(&mut self, cluster: &Cluster, id: SocketId, address: &str) {
-        let broker = cluster.addresses().find(|(_, at)| at == address);
+        let mut brokers = cluster.addresses();
+        let broker = if address == World::ANY_BROKER {
+            let running: Vec<_> = brokers.filter(|&(id, _)| cluster.is_running(id)).collect();
+            self.rng.choice(running)
+        } else {
+            brokers.find(|(_, at)| at == address)
+        };
         let socket = Socket {
             broker: broker.map_or(0, |(broker, _)| broker),
             connection: None,

@@ -1,5 +1,6 @@
 //! The real consumer in the simulator.
 
+mod flavours;
 mod kit;
 mod races;
 mod regressions;

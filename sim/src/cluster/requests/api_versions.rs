@@ -25,7 +25,7 @@ pub(super) fn handle(
     if call.version >= 3 && !labels.iter().all(|label| is_label(label)) {
         return response.with_error_code(ResponseError::InvalidRequest.code());
     }
-    response.with_api_keys(cluster.config.release.versions().map(entry).collect())
+    response.with_api_keys(cluster.config.versions().map(entry).collect())
 }
 
 /// Answers a version that is too new in the layout of version 0, which every client can read.

@@ -15,7 +15,7 @@ use tracing::debug;
 use crate::cluster::connection::Call;
 use crate::cluster::session::{Mode, Wanted};
 use crate::cluster::topic::Partition;
-use crate::cluster::{Answer, Cluster, millis};
+use crate::cluster::{Answer, Cluster, Flavour, millis};
 
 /// A broker's own limit on a response, `fetch.max.bytes`.
 const MAX_RESPONSE_BYTES: i32 = 55 << 20;
@@ -37,7 +37,10 @@ pub(super) fn handle(
     call: &Call,
     request: FetchRequest,
 ) -> Option<FetchResponse> {
-    let response = FetchResponse::default().with_throttle_time_ms(call.throttle_ms());
+    let mut response = FetchResponse::default();
+    if !cluster.is(Flavour::EventHubs) {
+        response.throttle_time_ms = call.throttle_ms();
+    }
     let sessions = &mut cluster.brokers.serving(call.broker).sessions;
     let begun = match call.injected() {
         Err(
@@ -174,8 +177,9 @@ fn read(
     {
         return Ok(data.with_preferred_read_replica(near.id.into()));
     }
-    if wanted.last_fetched_epoch >= 0 {
-        let (epoch, epoch_end) = (log.end_of_epoch(wanted.last_fetched_epoch))
+    if wanted.last_fetched_epoch >= 0 && !cluster.is(Flavour::Redpanda) {
+        let (epoch, epoch_end) = partition
+            .end_of_epoch(wanted.last_fetched_epoch, cluster.config.flavour)
             .filter(|_| offset >= log.start())
             .ok_or(ResponseError::OffsetOutOfRange)?;
         // A lagging follower knows only its own log, so it reports a divergence that is none.
@@ -194,7 +198,10 @@ fn read(
     let end = log.visible_end(read_committed).min(end);
     let records = log.read(offset, end, max_bytes, at_least_one);
     if read_committed {
-        let aborted = log.aborted(offset, if records.is_empty() { 0 } else { end });
+        let mut aborted = log.aborted(offset, if records.is_empty() { 0 } else { end });
+        if cluster.is(Flavour::Redpanda) {
+            aborted.sort_by_key(|transaction| std::cmp::Reverse(transaction.first_offset));
+        }
         let aborted = aborted.into_iter().map(|transaction| {
             AbortedTransaction::default()
                 .with_producer_id(transaction.producer_id.into())

@@ -61,7 +61,7 @@ pub(super) fn handle(
                 .with_leader_epoch(if call.version >= 4 { epoch } else { -1 })
         });
         ListOffsetsTopicResponse::default()
-            .with_partitions(partitions.collect())
+            .with_partitions(call.omit(partitions))
             .with_name(topic.name)
     });
     ListOffsetsResponse::default()

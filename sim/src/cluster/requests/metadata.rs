@@ -7,11 +7,12 @@ use kafka_protocol::messages::metadata_response::{
 };
 use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, TopicName};
 use tracing::debug;
+use uuid::Uuid;
 
 use crate::cluster::broker::Brokers;
 use crate::cluster::connection::Call;
 use crate::cluster::topic::{Topic, check_name};
-use crate::cluster::{Answer, Cluster};
+use crate::cluster::{Answer, Cluster, Fault, Flavour};
 
 pub(super) fn handle(
     cluster: &mut Cluster,
@@ -23,7 +24,7 @@ pub(super) fn handle(
     let wanted = request
         .topics
         .filter(|topics| call.version > 0 || !topics.is_empty());
-    let topics: Vec<_> = match wanted {
+    let mut topics: Vec<_> = match wanted {
         Some(wanted) => (wanted.into_iter())
             .map(|topic| {
                 find(cluster, call, &topic, may_create).unwrap_or_else(|error| {
@@ -42,8 +43,12 @@ pub(super) fn handle(
                 .collect(),
         },
     };
+    for topic in &mut topics {
+        distort(cluster, call, topic);
+    }
     debug!("{call}: Metadata {}", summary(&topics));
-    let brokers = cluster.brokers.running().map(|broker| {
+    let listed = (cluster.brokers.running()).filter(|_| call.fault != Some(Fault::NoBrokers));
+    let brokers = listed.map(|broker| {
         MetadataResponseBroker::default()
             .with_node_id(broker.id.into())
             .with_host(broker.host.clone())
@@ -56,6 +61,24 @@ pub(super) fn handle(
         .with_cluster_id(Some("klamm-sim".into()))
         .with_controller_id(call.broker.into())
         .with_topics(topics)
+}
+
+/// Applies an injected fault, and the flavour's quirks.
+fn distort(cluster: &mut Cluster, call: &Call, topic: &mut MetadataResponseTopic) {
+    if topic.partitions.len() > 1 {
+        topic.partitions = call.omit(topic.partitions.drain(..));
+    }
+    let is_event_hubs = cluster.is(Flavour::EventHubs);
+    if is_event_hubs {
+        topic.topic_id = Uuid::nil();
+    }
+    for partition in &mut topic.partitions {
+        partition.leader_epoch = match call.fault {
+            Some(Fault::LeaderEpoch(epoch)) => epoch,
+            _ if is_event_hubs => cluster.rng.i32(0..8),
+            _ => partition.leader_epoch,
+        };
+    }
 }
 
 fn find(

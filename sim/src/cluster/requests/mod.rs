@@ -29,7 +29,7 @@ pub(super) use fetch::{WaitingFetch, resume as resume_fetch};
 pub(super) use metadata::describe;
 
 use super::connection::Call;
-use super::{Api, Cluster, ConnectionId, Fault};
+use super::{Api, Cluster, ConnectionId, Fault, Flavour};
 
 /// Serves one request. Like Kafka, it closes the connection of one that it cannot read.
 pub(super) fn dispatch(cluster: &mut Cluster, connection: ConnectionId, broker: i32, frame: Bytes) {
@@ -55,10 +55,13 @@ fn try_dispatch(
         client_id: StrBytes::default(),
         fault: None,
     };
-    let (api, versions) = (cluster.config.release.versions())
+    let (api, versions) = (cluster.config.versions())
         .find(|&(api, _)| api as i16 == key)
         .ok_or_else(|| format!("request {key} is not served"))?;
     *cluster.request_counts.entry(api).or_default() += 1;
+    if api == Api::ApiVersions && version > 3 && cluster.is(Flavour::EventHubs) {
+        return Err(format!("{api:?} version {version} is too new"));
+    }
     if !versions.contains(&version) {
         if api != Api::ApiVersions {
             return Err(format!("{api:?} version {version} is not served"));

@@ -14,9 +14,6 @@ use crate::cluster::group::{Identity, Membership};
 use crate::cluster::topic::{Topic, Topics};
 use crate::cluster::{Answer, Cluster, Commit, error_code};
 
-/// `offset.metadata.max.bytes`.
-const MAX_METADATA_BYTES: usize = 4096;
-
 pub(super) fn handle(
     cluster: &mut Cluster,
     call: &Call,
@@ -33,7 +30,7 @@ pub(super) fn handle(
             let stored = name.and_then(|name| {
                 admitted?;
                 let metadata = wanted.committed_metadata.as_deref().unwrap_or_default();
-                if metadata.len() > MAX_METADATA_BYTES {
+                if metadata.len() > cluster.config.flavour.max_commit_metadata() {
                     return Err(ResponseError::OffsetMetadataTooLarge);
                 }
                 let partition = TopicPartition::new(name, index);

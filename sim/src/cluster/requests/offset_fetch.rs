@@ -14,7 +14,7 @@ use tracing::debug;
 
 use crate::cluster::connection::Call;
 use crate::cluster::group::{Group, Membership};
-use crate::cluster::{Cluster, Question, error_code, text};
+use crate::cluster::{Cluster, Flavour, Question, error_code, text};
 
 pub(super) fn handle(
     cluster: &mut Cluster,
@@ -104,15 +104,19 @@ fn read_group(
                 name.unwrap_or("?")
             );
             let found = commit.ok().flatten();
+            let epoch = match found {
+                Some(_) if cluster.is(Flavour::EventHubs) => 0,
+                _ => found.map_or(-1, |it| it.leader_epoch),
+            };
             OffsetFetchResponsePartitions::default()
                 .with_partition_index(index)
                 .with_error_code(error_code(&commit))
                 .with_committed_offset(found.map_or(-1, |it| it.offset))
-                .with_committed_leader_epoch(found.map_or(-1, |it| it.leader_epoch))
+                .with_committed_leader_epoch(epoch)
                 .with_metadata(Some(text(found.map_or("", |it| &it.metadata))))
         });
         OffsetFetchResponseTopics::default()
-            .with_partitions(partitions.collect())
+            .with_partitions(call.omit(partitions))
             .with_name(topic.name)
             .with_topic_id(topic.topic_id)
     });

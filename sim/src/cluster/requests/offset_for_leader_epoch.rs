@@ -22,7 +22,7 @@ pub(super) fn handle(
                     .get(&topic.topic)?
                     .partition(wanted.partition)?;
                 partition.check_leader(call.broker, wanted.current_leader_epoch)?;
-                Ok(partition.log.end_of_epoch(wanted.leader_epoch))
+                Ok(partition.end_of_epoch(wanted.leader_epoch, cluster.config.flavour))
             });
             let (name, index) = (topic.topic.as_str(), wanted.partition);
             debug!("{call}: OffsetForLeaderEpoch {name}-{index}: {found:?}");
@@ -34,7 +34,7 @@ pub(super) fn handle(
                 .with_end_offset(end_offset)
         });
         OffsetForLeaderTopicResult::default()
-            .with_partitions(partitions.collect())
+            .with_partitions(call.omit(partitions))
             .with_topic(topic.topic)
     });
     OffsetForLeaderEpochResponse::default()

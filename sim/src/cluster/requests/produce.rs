@@ -6,15 +6,12 @@ use kafka_protocol::messages::produce_response::{
     LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
 };
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
+use klamm_core::record::Compression;
 use tracing::debug;
 
 use crate::cluster::batch::Batch;
 use crate::cluster::connection::Call;
-use crate::cluster::log::Log;
-use crate::cluster::{Answer, Cluster, error_code};
-
-/// How many of a producer's last batches a broker recognises when they come again.
-const REMEMBERED_BATCHES: usize = 5;
+use crate::cluster::{Answer, Cluster, Fault, Flavour, error_code};
 
 pub(super) fn handle(
     cluster: &mut Cluster,
@@ -56,6 +53,7 @@ pub(super) fn handle(
             .push(topic.with_partition_responses(partitions));
     }
     match request.acks {
+        0 if cluster.is(Flavour::EventHubs) => return Some(response),
         // With no response to carry an error, closing the connection is the only signal.
         0 if failed => cluster.connections.close(call.connection),
         0 => cluster.connections.finish(call.connection),
@@ -77,6 +75,7 @@ fn write(
         .find(call.version >= 13, topic.topic_id, &topic.name)?
         .name
         .clone();
+    let is_event_hubs = cluster.is(Flavour::EventHubs);
     let topic = cluster.topics.get_mut(&name)?;
     let max_bytes = topic.max_batch_bytes;
     let partition = topic.partition_mut(data.index)?;
@@ -87,7 +86,10 @@ fn write(
     }
     let log = &mut partition.log;
     let batch = Batch::produced(bytes, log.end(), partition.epoch)?;
-    let base_offset = match check_sequence(log, &batch)? {
+    if is_event_hubs && !matches!(batch.compression, Compression::None | Compression::Gzip) {
+        return Err(ResponseError::UnsupportedCompressionType);
+    }
+    let base_offset = match log.producers.check(&batch)? {
         Some(earlier) => earlier,
         None => {
             let base_offset = batch.base_offset;
@@ -95,41 +97,10 @@ fn write(
             base_offset
         }
     };
+    if let Some(Fault::ErrorAfterAppend(code)) = call.fault {
+        ResponseError::try_from_code(code).map_or(Ok(()), Err)?;
+    }
     Ok((base_offset, log.start()))
-}
-
-/// Checks an idempotent producer's batch, and gives its base offset if it is already in the log.
-fn check_sequence(log: &Log, batch: &Batch) -> Answer<Option<i64>> {
-    let producer = batch.producer;
-    if producer.id < 0 {
-        return Ok(None);
-    }
-    let earlier = || {
-        log.batches()
-            .iter()
-            .rev()
-            .filter(|it| it.producer.id == producer.id)
-    };
-    // A producer that the log does not know may start at any sequence.
-    let Some(last) = earlier().next() else {
-        return Ok(None);
-    };
-    if producer.epoch < last.producer.epoch {
-        return Err(ResponseError::InvalidProducerEpoch);
-    }
-    let same = |it: &&Batch| it.producer == producer && it.next_sequence() == batch.next_sequence();
-    if let Some(duplicate) = earlier().take(REMEMBERED_BATCHES).find(same) {
-        return Ok(Some(duplicate.base_offset));
-    }
-    let expected = if producer.epoch == last.producer.epoch {
-        last.next_sequence()
-    } else {
-        0
-    };
-    let in_order = producer.base_sequence == expected;
-    in_order
-        .then_some(None)
-        .ok_or(ResponseError::OutOfOrderSequenceNumber)
 }
 
 /// Names the partition's leader (KIP-951).

@@ -49,6 +49,8 @@ pub(super) struct Oracle {
     blind: bool,
     /// Something has happened that may make a handover fail.
     pub(super) disturbed: bool,
+    /// A broker may have left a partition out of its metadata.
+    pub(super) misinformed: bool,
 }
 
 /// # Following the cluster
@@ -62,6 +64,7 @@ impl Oracle {
             last_stamp: 0,
             blind,
             disturbed: false,
+            misinformed: false,
         }
     }
 
@@ -111,7 +114,8 @@ impl Oracle {
             .group(GROUP)
             .map_or_else(Vec::new, |group| group.members);
         for (name, witness) in &mut self.witnesses {
-            let outside = members.iter().all(|member| member.client_id != *name);
+            let outside = !self.setup.manual_assignment
+                && members.iter().all(|member| member.client_id != *name);
             witness.outside_since = outside.then(|| witness.outside_since.unwrap_or(cluster.now()));
         }
     }
@@ -157,6 +161,15 @@ impl Oracle {
 
     pub(super) fn end(&mut self, who: &str) {
         self.witnesses.remove(who);
+    }
+
+    /// Ends an application whose last commits may still be on their way.
+    pub(super) fn vanish(&mut self, who: &str) {
+        self.end(who);
+        // Without a generation, nothing keeps them from landing after its successor's.
+        if self.setup.manual_assignment {
+            self.histories.values_mut().for_each(|it| it.steered = true);
+        }
     }
 
     pub(super) fn owned(&self, who: &str) -> BTreeSet<TopicPartition> {

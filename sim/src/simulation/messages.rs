@@ -12,12 +12,12 @@ pub(super) const LARGE_BYTES: usize = 1000;
 /// Few enough that compaction finds older values.
 const KEYS: u64 = 11;
 
-pub(super) struct Producer {
+pub(super) struct Messages {
     written: u64,
     custom: Option<Rc<dyn Fn(u64) -> Message>>,
 }
 
-impl Producer {
+impl Messages {
     pub(super) fn new(custom: Option<Rc<dyn Fn(u64) -> Message>>) -> Self {
         Self { written: 0, custom }
     }
@@ -29,17 +29,25 @@ impl Producer {
         if let Some(custom) = &self.custom {
             return custom(number);
         }
-        let mut value = number.to_string().into_bytes();
+        let name = Bytes::from(number.to_string());
+        let mut value = name.to_vec();
         if large {
             value.resize(LARGE_BYTES, b'.');
         }
-        let header = number
-            .is_multiple_of(7)
-            .then(|| ("trace".to_owned(), Some(Bytes::new())));
-        Message {
-            key: (!number.is_multiple_of(5)).then(|| vec![b'a' + (number % KEYS) as u8].into()),
-            headers: Vec::from_iter(header),
-            ..value.into()
+        let mut message = Message::from(value);
+        // Null and empty must stay apart everywhere, and a header's key may repeat.
+        let (null, empty) = (None, Some(Bytes::new()));
+        if number.is_multiple_of(7) {
+            let values = [Some(name), empty.clone(), null.clone()];
+            message.headers = values.map(|value| ("trace".to_owned(), value)).into();
+            message.value =
+                [message.value, empty.clone(), null.clone()][number as usize % 3].take();
         }
+        message.key = match number % 10 {
+            0 => null,
+            5 => empty,
+            _ => Some(vec![b'a' + (number % KEYS) as u8].into()),
+        };
+        message
     }
 }

@@ -1,0 +1,169 @@
+//! What each step does to the cluster or to an application.
+
+use std::time::Duration;
+
+use tracing::debug;
+
+use super::{Run, SLOTS};
+use crate::simulation::setup::GROUP;
+use crate::{Append, Cluster, ControlError, Flavour, Injection, Release, Step, timeline};
+
+const MAX_PARTITIONS: usize = 10;
+
+impl Run<'_> {
+    pub(super) fn change_cluster(&mut self, step: Step) -> Result<(), ControlError> {
+        let (setup, cluster) = (self.stage.setup, self.stage.world.cluster());
+        let partitions = cluster.partitions();
+        let nth = |nth: u8| &partitions[usize::from(nth) % partitions.len()];
+        let id = |broker: u8| i32::from(broker % setup.brokers.max(1)) + 1;
+        let before_end = |cluster: &Cluster, partition: u8, back: u8| {
+            cluster
+                .partition(nth(partition))
+                .map(|it| it.end - i64::from(back))
+        };
+        match step {
+            Step::Append {
+                partition,
+                batches,
+                records,
+                large,
+                codec,
+                transaction,
+            } => {
+                for _ in 0..batches {
+                    let messages = (0..records).map(|_| self.messages.next(large));
+                    cluster.append_with(
+                        nth(partition),
+                        Append {
+                            compression: codec,
+                            transaction,
+                        },
+                        messages,
+                    )?;
+                }
+            }
+            Step::EndTransaction {
+                partition,
+                producer,
+                outcome,
+            } => cluster.end_transaction(nth(partition), producer, outcome)?,
+            Step::Compact { partition } => cluster.compact(nth(partition))?,
+            Step::Expire { partition, keep } => {
+                cluster.expire(nth(partition), before_end(cluster, partition, keep)?)?
+            }
+            Step::Truncate { partition, lose } if setup.flavour != Flavour::EventHubs => {
+                _ = cluster.truncate(nth(partition), before_end(cluster, partition, lose)?)?
+            }
+            Step::Corrupt { partition, back } => {
+                _ = cluster.corrupt(nth(partition), before_end(cluster, partition, back)? - 1)?
+            }
+            Step::Grow { partition } if partitions.len() < MAX_PARTITIONS => {
+                let topic = &nth(partition).topic;
+                let count = partitions.iter().filter(|it| it.topic == *topic).count();
+                cluster.grow_topic(topic, count as i32 + 1)?;
+            }
+            Step::Recreate { partition }
+                if (setup.flavour, setup.release) == (Flavour::Kafka, Release::V4_4) =>
+            {
+                cluster.recreate_topic(&nth(partition).topic)?
+            }
+            Step::ToggleBroker { broker } if cluster.is_running(id(broker)) => {
+                cluster.stop_broker(id(broker))?
+            }
+            Step::ToggleBroker { broker } => cluster.start_broker(id(broker))?,
+            Step::MoveLeader { partition, broker } => {
+                cluster.move_leader(nth(partition), id(broker))?
+            }
+            Step::Unseat { partition } => cluster.unseat_leader(nth(partition))?,
+            Step::Readdress { broker, address } if setup.moving_brokers => {
+                let host = format!("broker-{}.invalid", address % 5 + 1);
+                if cluster.addresses().all(|(_, at)| !at.starts_with(&host)) {
+                    cluster.cut_connections(id(broker))?;
+                    cluster.advertise(id(broker), &host, 9092)?;
+                }
+            }
+            Step::MoveCoordinator { broker } => cluster.move_coordinator(id(broker))?,
+            Step::StaleMetadata {
+                broker,
+                stale: true,
+            } => cluster.freeze_metadata(id(broker))?,
+            Step::StaleMetadata {
+                broker,
+                stale: false,
+            } => cluster.thaw_metadata(id(broker))?,
+            Step::StallFollower { partition, broker } => {
+                cluster.stall_follower(nth(partition), id(broker))?
+            }
+            Step::EvictSessions { broker } => cluster.evict_fetch_sessions(id(broker))?,
+            Step::PendingOffset { partition, pending } => {
+                cluster.set_offset_pending(GROUP, nth(partition), pending)
+            }
+            Step::Inject { api, fault, times } => {
+                cluster.inject(Injection::new(api, fault).times(times.into()))
+            }
+            Step::Isolate { broker } => self.isolate(Some(id(broker))),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub(super) fn change_app(&mut self, step: Step) {
+        let running: Vec<_> = (0..SLOTS)
+            .filter(|&slot| self.apps[slot].is_some())
+            .collect();
+        let Some(nth) = step
+            .consumer()
+            .and_then(|nth| usize::from(nth).checked_rem(running.len()))
+        else {
+            return;
+        };
+        let (slot, stage) = (&mut self.apps[running[nth]], &mut self.stage);
+        let Some(mut app) = slot.take() else {
+            return;
+        };
+        let (now, time) = (stage.world.now(), |millis: u16| {
+            Duration::from_millis(millis.into())
+        });
+        timeline::focus(now, &app.name);
+        match step {
+            Step::Crash { .. } => {
+                debug!("crashes");
+                stage.oracle.vanish(&app.name);
+                return stage.world.crash(app.consumer);
+            }
+            Step::Panic { .. } => {
+                debug!("panics");
+                // Its successor may start while it is still closing.
+                stage.oracle.disturbed |= stage.setup.static_members;
+                return stage.oracle.vanish(&app.name);
+            }
+            Step::Latency { millis, .. } => stage.world.set_latency(&app.consumer, time(millis)),
+            Step::SplitReplies { .. } => stage.world.split_replies(&app.consumer),
+            Step::Cut { socket, .. } => stage.world.cut(&app.consumer, socket.into()),
+            Step::Silence { socket, .. } => stage.world.silence(&app.consumer, socket.into()),
+            Step::Block { broker, millis, .. } => {
+                let broker = i32::from(broker % stage.setup.brokers.max(1)) + 1;
+                stage.world.block(&app.consumer, broker, time(millis));
+            }
+            Step::Freeze { millis, .. } if now >= app.frozen_until => {
+                stage.world.freeze(&app.consumer, time(millis));
+                app.frozen_until = now + time(millis);
+                app.busy_until = app.busy_until.max(app.frozen_until);
+                app.calls.extend_deadlines(app.frozen_until);
+            }
+            Step::Stall { millis, .. } if now >= app.busy_until => {
+                app.busy_until = now + time(millis)
+            }
+            Step::Slow { millis, .. } => app.work_time = time(millis),
+            Step::Linger { millis, .. } => app.linger = time(millis),
+            Step::Behave { habit, .. } => app.habit = habit,
+            Step::Finish { delivery, how, .. } if now >= app.frozen_until => {
+                _ = app.finish_held(stage, delivery.into(), how)
+            }
+            Step::Call { call, .. } => app.order(call),
+            Step::FailStore { after, .. } => app.store.fail_after = Some(after),
+            _ => {}
+        }
+        *slot = Some(app);
+    }
+}
