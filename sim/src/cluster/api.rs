@@ -18,6 +18,8 @@ pub enum Api {
     Heartbeat = 12,
     LeaveGroup = 13,
     SyncGroup = 14,
+    DescribeGroups = 15,
+    ListGroups = 16,
     ApiVersions = 18,
     CreateTopics = 19,
     DeleteTopics = 20,
@@ -25,6 +27,7 @@ pub enum Api {
     OffsetForLeaderEpoch = 23,
     CreatePartitions = 37,
     ConsumerGroupHeartbeat = 68,
+    ConsumerGroupDescribe = 69,
 }
 
 /// A Kafka release to imitate.
@@ -43,7 +46,7 @@ pub enum Release {
 const ABSENT: i16 = -1;
 
 /// Each request's oldest version, then its newest in each release.
-const VERSIONS: [(Api, i16, [i16; 3]); 18] = [
+const VERSIONS: [(Api, i16, [i16; 3]); 21] = [
     (Api::Produce, 3, [9, 11, 13]),
     (Api::Fetch, 4, [13, 17, 18]),
     (Api::ListOffsets, 1, [7, 9, 11]),
@@ -55,6 +58,8 @@ const VERSIONS: [(Api, i16, [i16; 3]); 18] = [
     (Api::Heartbeat, 0, [4, 4, 4]),
     (Api::LeaveGroup, 0, [5, 5, 5]),
     (Api::SyncGroup, 0, [5, 5, 5]),
+    (Api::DescribeGroups, 0, [5, 5, 6]),
+    (Api::ListGroups, 0, [4, 5, 5]),
     (Api::ApiVersions, 0, [3, 4, 5]),
     (Api::CreateTopics, 2, [7, 7, 7]),
     (Api::DeleteTopics, 1, [6, 6, 6]),
@@ -62,6 +67,7 @@ const VERSIONS: [(Api, i16, [i16; 3]); 18] = [
     (Api::OffsetForLeaderEpoch, 2, [4, 4, 4]),
     (Api::CreatePartitions, 0, [3, 3, 3]),
     (Api::ConsumerGroupHeartbeat, 0, [ABSENT, 0, 1]),
+    (Api::ConsumerGroupDescribe, 0, [ABSENT, 0, 1]),
 ];
 
 impl Release {

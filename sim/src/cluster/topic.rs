@@ -42,9 +42,19 @@ impl Topic {
     pub(super) fn grow(&mut self, count: i32, brokers: &Brokers) {
         let ids: Vec<i32> = brokers.all().map(|broker| broker.id).collect();
         for index in self.partitions.len()..count as usize {
-            let replicas = ids.iter().cycle().skip(index % ids.len());
+            let from = |first| {
+                ids.iter()
+                    .copied()
+                    .cycle()
+                    .skip(first)
+                    .take(self.replication)
+            };
+            // As Kafka does, it avoids a placement in which every replica is down.
+            let wanted = index % ids.len();
+            let mut firsts = wanted..wanted + ids.len();
+            let first = firsts.find(|&first| from(first).any(|id| brokers.is_up(id)));
             let mut partition = Partition {
-                replicas: replicas.take(self.replication).copied().collect(),
+                replicas: from(first.unwrap_or(wanted)).collect(),
                 leader: None,
                 epoch: -1,
                 log: Log::default(),

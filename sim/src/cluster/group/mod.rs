@@ -130,6 +130,17 @@ impl Group {
             Membership::Consumer(group) => group.describe(topics),
         }
     }
+
+    /// Kafka's name for its state.
+    pub(super) fn state_name(&self, topics: &Topics) -> &'static str {
+        match (self.describe(topics).state, &self.membership) {
+            (GroupState::Empty, _) => "Empty",
+            (GroupState::Stable, _) => "Stable",
+            (_, Membership::Consumer(_)) => "Reconciling",
+            (_, Membership::Classic(group)) if group.is_completing() => "CompletingRebalance",
+            (_, Membership::Classic(_)) => "PreparingRebalance",
+        }
+    }
 }
 
 pub(super) struct Coordinator {
@@ -165,6 +176,10 @@ impl Coordinator {
 
     pub(super) fn group(&self, id: &str) -> Option<&Group> {
         self.groups.get(id)
+    }
+
+    pub(super) fn groups(&self) -> impl Iterator<Item = (&String, &Group)> {
+        self.groups.iter()
     }
 
     pub(super) fn group_or_new(&mut self, id: &str) -> &mut Group {

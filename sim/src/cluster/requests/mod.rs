@@ -3,16 +3,19 @@
 //! A handler gives its response, or `None` if it has arranged for one to be sent.
 
 mod api_versions;
+mod consumer_group_describe;
 mod consumer_group_heartbeat;
 mod create_partitions;
 mod create_topics;
 mod delete_topics;
+mod describe_groups;
 mod fetch;
 mod find_coordinator;
 mod heartbeat;
 mod init_producer_id;
 mod join_group;
 mod leave_group;
+mod list_groups;
 mod list_offsets;
 mod metadata;
 mod offset_commit;
@@ -98,6 +101,8 @@ fn try_dispatch(
         Api::Heartbeat => request.serve(heartbeat::handle),
         Api::LeaveGroup => request.serve(leave_group::handle),
         Api::SyncGroup => request.serve(sync_group::handle),
+        Api::DescribeGroups => request.serve(describe_groups::handle),
+        Api::ListGroups => request.serve(list_groups::handle),
         Api::ApiVersions => request.serve(api_versions::handle),
         Api::CreateTopics => request.serve(create_topics::handle),
         Api::DeleteTopics => request.serve(delete_topics::handle),
@@ -105,6 +110,7 @@ fn try_dispatch(
         Api::OffsetForLeaderEpoch => request.serve(offset_for_leader_epoch::handle),
         Api::CreatePartitions => request.serve(create_partitions::handle),
         Api::ConsumerGroupHeartbeat => request.serve(consumer_group_heartbeat::handle),
+        Api::ConsumerGroupDescribe => request.serve(consumer_group_describe::handle),
     };
     served.map_err(|error| format!("{api:?} version {version} is malformed: {error}"))
 }

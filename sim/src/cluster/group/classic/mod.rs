@@ -267,6 +267,14 @@ impl ClassicGroup {
         sessions.chain(promises).chain(self.deadline).min()
     }
 
+    pub(in crate::cluster) fn protocol_type(&self) -> StrBytes {
+        self.protocol_type.clone()
+    }
+
+    pub(super) fn is_completing(&self) -> bool {
+        matches!(self.state, State::Completing)
+    }
+
     pub(super) fn describe(&self) -> GroupInfo {
         GroupInfo {
             state: match self.state {
