@@ -36,7 +36,7 @@ use crate::{
 };
 
 /// The last version that names topics. Later ones need their ids.
-const LAST_VERSION_BY_NAME: i16 = 9;
+pub(crate) const LAST_VERSION_BY_NAME: i16 = 9;
 
 /// A position as the coordinator stores it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,6 +55,14 @@ impl Checkpoint {
             position,
             metadata: metadata.into(),
         }
+    }
+
+    pub(crate) fn to_wire(&self, partition: i32) -> OffsetCommitRequestPartition {
+        OffsetCommitRequestPartition::default()
+            .with_partition_index(partition)
+            .with_committed_offset(self.position.offset().get())
+            .with_committed_leader_epoch(LeaderEpoch::to_wire(self.position.leader_epoch()))
+            .with_committed_metadata(Some(wire::text(&self.metadata)))
     }
 }
 
@@ -352,14 +360,9 @@ impl Committer {
             .iter()
             .map(|(&at, &entry)| (at, (at.partition, entry)));
         let topics = by_topic(entries).into_iter().map(|(topic, entries)| {
-            let partitions = entries.iter().map(|(index, entry)| {
-                let Checkpoint { position, metadata } = &entry.checkpoint;
-                OffsetCommitRequestPartition::default()
-                    .with_partition_index(*index)
-                    .with_committed_offset(position.offset().get())
-                    .with_committed_leader_epoch(LeaderEpoch::to_wire(position.leader_epoch()))
-                    .with_committed_metadata(Some(wire::text(metadata)))
-            });
+            let partitions = entries
+                .iter()
+                .map(|(index, entry)| entry.checkpoint.to_wire(*index));
             OffsetCommitRequestTopic::default()
                 .with_name(topic.to_wire())
                 .with_topic_id(TopicId::to_wire(entries[0].1.topic_id))

@@ -45,6 +45,7 @@
 //! requests and take responses as [wire bytes](wire). They never call each other, so each can be
 //! driven or property-tested alone.
 
+mod admin;
 mod backoff;
 mod client;
 mod cluster;
@@ -72,16 +73,19 @@ pub use self::api::*;
 pub use self::cluster::Leader;
 pub use self::driver::{ConnId, Input, Output};
 pub use self::exchange::Exchange;
-pub use self::handle::{Callback, Engine, Job, Poller, Sender, Sending};
+pub use self::handle::{AdminClient, Callback, Engine, Job, Poller, Sender, Sending};
 pub use self::link::{Link, ReadBuf};
 pub use self::memory::{Buffer, Pool};
-pub use self::topic::TopicId;
 
 /// What an application uses, whichever driver it has. Adapters re-export all of it.
 pub mod api {
+    pub use crate::admin::{
+        GroupDescription, GroupListing, MemberDescription, NewTopic, PartitionDescription, Results,
+        TopicDescription,
+    };
     pub use crate::cluster::Traffic;
     pub use crate::commit::Checkpoint;
-    pub use crate::config::{self, ConsumerConfig, ProducerConfig};
+    pub use crate::config::{self, AdminConfig, ConsumerConfig, ProducerConfig};
     pub use crate::consumer::{
         CaughtUp, CloseOptions, Committed, Counters, Gap, GapCause, GroupStatus, PartitionStatus,
         Seek, Status, Waiting,
@@ -90,8 +94,8 @@ pub mod api {
     pub use crate::error::{CommitError, Error, ErrorCode, Result};
     pub use crate::group::{Identity, MemberState, assignor};
     pub use crate::handle::{
-        Assigned, ConsumerHandle, Event, Iter, OwnedRecord, Pending, ProducerHandle, Records,
-        Revoking, TimedPosition, Watermarks,
+        AdminHandle, Assigned, ConsumerHandle, Event, Iter, OwnedRecord, Pending, ProducerHandle,
+        Records, Revoking, TimedPosition, Watermarks,
     };
     pub use crate::offset::{LeaderEpoch, Offset, Position};
     pub use crate::producer::{
@@ -103,6 +107,6 @@ pub mod api {
     pub use crate::sasl::{AuthFault, Token, TokenError};
     pub use crate::time::Time;
     pub use crate::tls::TlsFault;
-    pub use crate::topic::{Topic, TopicPartition};
+    pub use crate::topic::{Topic, TopicId, TopicPartition};
     pub use crate::wire::{Api, BrokerId};
 }

@@ -5,6 +5,8 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use base64::display::Base64Display;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use kafka_protocol::messages::TopicName;
 use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
@@ -111,6 +113,13 @@ impl TopicId {
 
     pub(crate) fn to_wire(id: Option<Self>) -> Uuid {
         id.map_or(Uuid::nil(), |id| id.0)
+    }
+}
+
+/// In base 64, as Kafka's tools print it.
+impl fmt::Display for TopicId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Base64Display::new(self.0.as_bytes(), &BASE64_URL_SAFE_NO_PAD).fmt(f)
     }
 }
 

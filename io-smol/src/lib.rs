@@ -27,6 +27,7 @@
 //! point: the [`Driver`] alone owns the sockets. Name resolution, codecs and callbacks run
 //! on smol's pool for blocking work.
 
+mod admin;
 mod callbacks;
 mod clock;
 mod consumer;
@@ -38,6 +39,7 @@ mod stream;
 
 pub use klamm_core::api::*;
 
+pub use self::admin::Admin;
 pub use self::consumer::Consumer;
 pub use self::driver::Driver;
 pub use self::producer::Producer;

@@ -28,6 +28,7 @@
 //! Each connection has a thread that reads it, so a stalled socket delays nobody else. Heartbeats
 //! and prefetching go on while the application works.
 
+mod admin;
 mod alarm;
 mod callbacks;
 mod consumer;
@@ -39,6 +40,7 @@ mod workers;
 
 pub use klamm_core::api::*;
 
+pub use self::admin::Admin;
 pub use self::consumer::Consumer;
 pub use self::producer::Producer;
 pub use self::wait::Wait;

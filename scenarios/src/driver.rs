@@ -6,11 +6,14 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use klamm_core::{
-    CloseOptions, ConsumerConfig, ConsumerHandle, Engine, Event, Poller, Records, Result, Time,
+    AdminConfig, CloseOptions, ConsumerConfig, ConsumerHandle, Engine, Event, Poller, Records,
+    Result, Time,
 };
 use klamm_drivers::{on_mio, on_tokio};
 use smol::Timer;
 use smol::future::{FutureExt, yield_now};
+
+use crate::admin::{self, Administering};
 
 /// A driver's consumer behind blocking calls.
 ///
@@ -33,6 +36,8 @@ pub struct Driver {
     pub name: &'static str,
     /// Creates a consumer.
     pub open: fn(ConsumerConfig) -> Result<Box<dyn Polling>>,
+    /// Creates an admin client.
+    pub open_admin: fn(AdminConfig) -> Result<Box<dyn Administering>>,
 }
 
 impl Driver {
@@ -42,18 +47,22 @@ impl Driver {
         Self {
             name: "std",
             open: |config| Ok(Box::new(klamm_std::Consumer::new(config)?)),
+            open_admin: |config| Ok(Box::new(klamm_std::Admin::new(config)?)),
         },
         Self {
             name: "smol",
             open: |config| Ok(Box::new(klamm_smol::Consumer::new(config)?)),
+            open_admin: |config| Ok(Box::new(klamm_smol::Admin::new(config)?)),
         },
         Self {
             name: "mio",
             open: |config| Ok(Embedded::open(config, drive_on_mio)),
+            open_admin: |config| Ok(admin::embed(config, drive_on_mio)),
         },
         Self {
             name: "tokio",
             open: |config| Ok(Embedded::open(config, drive_on_tokio)),
+            open_admin: |config| Ok(admin::embed(config, drive_on_tokio)),
         },
     ];
 }
@@ -94,9 +103,7 @@ struct Embedded {
 
 impl Embedded {
     fn open(config: ConsumerConfig, drive: fn(Engine, Instant)) -> Box<Self> {
-        let mut seed = [0; 32];
-        getrandom::fill(&mut seed).expect("the system has randomness");
-        let (poller, engine) = Poller::new(config, seed);
+        let (poller, engine) = Poller::new(config, seed());
         let origin = Instant::now();
         thread::spawn(move || drive(engine, origin));
         Box::new(Self { poller, origin })
@@ -105,6 +112,12 @@ impl Embedded {
     fn now(&self) -> Time {
         Time::new(self.origin.elapsed())
     }
+}
+
+pub(crate) fn seed() -> [u8; 32] {
+    let mut seed = [0; 32];
+    getrandom::fill(&mut seed).expect("the system has randomness");
+    seed
 }
 
 fn drive_on_mio(engine: Engine, origin: Instant) {

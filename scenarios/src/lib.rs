@@ -29,6 +29,7 @@
 //!
 //! `KLAMM_LOG=debug` prints the client's log.
 
+mod admin;
 mod backend;
 mod check;
 mod consumer;
@@ -47,6 +48,7 @@ use std::time::Duration;
 pub use klamm_std::Wait;
 pub use klamm_testkit::{GroupProtocol, eventually, unique, wait_until};
 
+pub use self::admin::Administering;
 pub use self::backend::{Backend, GroupView, Kind, TopicSpec, Writer, numbered};
 pub use self::check::{Place, assert_each_once, distinct, offsets, places};
 pub use self::consumer::{Consumer, Note, Seen};

@@ -4,11 +4,13 @@ use std::fmt;
 use std::ops::Deref;
 use std::time::Duration;
 
-use klamm_core::{ConsumerConfig, Topic, TopicPartition};
+use klamm_core::{AdminConfig, ConsumerConfig, Topic, TopicPartition};
 use klamm_sim::Server;
 use klamm_testkit::{GroupProtocol, Kafka, eventually, unique};
 
-use crate::{Backend, Consumer, Driver, GroupView, Kind, Member, Process, Relay, TopicSpec};
+use crate::{
+    Administering, Backend, Consumer, Driver, GroupView, Kind, Member, Process, Relay, TopicSpec,
+};
 
 /// A [`Backend`], to which it derefs, with a group of its own and a driver for its consumers.
 pub struct World {
@@ -203,6 +205,13 @@ impl Setup {
     #[track_caller]
     pub fn config(&self) -> ConsumerConfig {
         ConsumerConfig::from_pairs(self.pairs.iter().cloned()).unwrap()
+    }
+
+    /// An admin client with these settings.
+    #[track_caller]
+    pub fn admin(&self) -> Box<dyn Administering> {
+        let config = AdminConfig::from_pairs(self.pairs.iter().cloned()).unwrap();
+        (self.driver.open_admin)(config).unwrap()
     }
 
     /// A consumer that reads nothing yet.

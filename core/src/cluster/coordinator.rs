@@ -59,9 +59,7 @@ impl Coordinator {
     }
 
     pub(super) fn request(&mut self, now: Time, versions: &Versions) -> Result<Request> {
-        let request = versions.request(Api::FindCoordinator, |_| {
-            FindCoordinatorRequest::default().with_key(wire::text(&self.group))
-        });
+        let request = find_coordinator(&self.group, versions);
         match request {
             Ok(_) => self.state = State::Finding,
             Err(_) => self.backoff.fail(now),
@@ -90,13 +88,30 @@ impl Coordinator {
             return Ok(());
         };
         match ResponseError::try_from_code(response.error_code) {
-            Some(error) if !error.is_retriable() => Err(Error::refused_with(
-                Api::FindCoordinator,
-                format_args!("group {:?}", self.group),
-                error,
-                response.error_message.as_deref(),
-            )),
+            Some(error) if !error.is_retriable() => {
+                Err(coordinator_refusal(&self.group, error, &response))
+            }
             _ => Ok(()),
         }
     }
+}
+
+pub(crate) fn find_coordinator(group: &str, versions: &Versions) -> Result<Request> {
+    versions.request(Api::FindCoordinator, |_| {
+        FindCoordinatorRequest::default().with_key(wire::text(group))
+    })
+}
+
+pub(crate) fn coordinator_refusal(
+    group: &str,
+    error: ResponseError,
+    response: &FindCoordinatorResponse,
+) -> Error {
+    let message = response.error_message.as_deref();
+    Error::refused_with(
+        Api::FindCoordinator,
+        format_args!("group {group:?}"),
+        error,
+        message,
+    )
 }

@@ -70,6 +70,7 @@ pub(crate) struct Metadata {
     auto_create: bool,
     interest: Interest,
     brokers: BTreeMap<BrokerId, Address>,
+    controller: Option<BrokerId>,
     topics: BTreeMap<Topic, TopicInfo>,
     /// Why the last response had nothing on a topic that we asked about.
     refusals: BTreeMap<Topic, ResponseError>,
@@ -90,6 +91,7 @@ impl Metadata {
             auto_create: config.auto_create_topics,
             interest: Interest::default(),
             brokers: BTreeMap::new(),
+            controller: None,
             topics: BTreeMap::new(),
             refusals: BTreeMap::new(),
             stale_ids: BTreeMap::new(),
@@ -109,6 +111,10 @@ impl Metadata {
 
     pub(crate) fn brokers(&self) -> impl Iterator<Item = (BrokerId, &Address)> {
         self.brokers.iter().map(|(&id, address)| (id, address))
+    }
+
+    pub(crate) fn controller(&self) -> Option<BrokerId> {
+        self.controller
     }
 
     pub(crate) fn topics(&self) -> &BTreeMap<Topic, TopicInfo> {
@@ -243,6 +249,7 @@ impl Metadata {
         };
         self.seen = self.sent;
         self.updated_at = Some(now);
+        self.controller = BrokerId::new(response.controller_id.0);
         self.lists_all = asked.all;
         self.stale_ids.retain(|_, until| now < *until);
         self.brokers = (response.brokers.iter())

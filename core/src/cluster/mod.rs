@@ -18,6 +18,7 @@ use fastrand::Rng;
 
 pub(crate) use self::absence::{Absences, Need};
 use self::coordinator::Coordinator;
+pub(crate) use self::coordinator::{coordinator_refusal, find_coordinator};
 pub use self::metadata::Leader;
 pub(crate) use self::metadata::{Interest, Metadata, Refresh};
 pub(crate) use self::network::Lane;

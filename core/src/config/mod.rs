@@ -8,6 +8,7 @@ mod table;
 #[macro_use]
 mod builder;
 
+mod admin;
 mod client;
 mod consumer;
 mod files;
@@ -27,6 +28,7 @@ mod value;
 #[cfg(feature = "tls")]
 pub use crate::tls::rustls;
 
+pub use self::admin::AdminConfig;
 pub use self::builder::Builder;
 pub(crate) use self::client::ClientConfig;
 pub use self::consumer::{ConsumerConfig, GroupProtocol, IsolationLevel, Reset};

@@ -94,10 +94,17 @@ pub enum Error {
     },
 
     // The data.
-    /// The topic does not exist. The client goes on looking for it.
+    /// The topic does not exist. A consumer goes on looking for it.
     #[error("topic {topic:?} does not exist; create it, or check its name")]
     #[non_exhaustive]
     UnknownTopic {
+        /// The topic.
+        topic: Topic,
+    },
+    /// A topic of this name exists already.
+    #[error("topic {topic:?} exists already")]
+    #[non_exhaustive]
+    TopicExists {
         /// The topic.
         topic: Topic,
     },
@@ -198,6 +205,13 @@ pub enum Error {
     },
 
     // The group.
+    /// The coordinator knows no such group of consumers.
+    #[error("group {group:?} does not exist")]
+    #[non_exhaustive]
+    UnknownGroup {
+        /// Its id.
+        group: String,
+    },
     /// Some partitions of a commit failed.
     #[error(transparent)]
     Commit(CommitError),

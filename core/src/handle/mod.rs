@@ -1,5 +1,6 @@
 //! The only place with a lock or a waker: what the application and the driver hold.
 
+mod admin;
 mod calls;
 mod consumer;
 mod engine;
@@ -11,6 +12,7 @@ mod producer;
 mod records;
 mod shared;
 
+pub use self::admin::{AdminClient, AdminHandle};
 pub use self::consumer::{ConsumerHandle, TimedPosition, Watermarks};
 pub use self::engine::{Callback, Engine, Job};
 pub use self::event::{Assigned, Event, Revoking};

@@ -111,7 +111,7 @@ impl<T: 'static> Pending<T> {
     }
 
     /// Lets the call go on in the background. If it fails, the error surfaces from a consumer's
-    /// `poll`, or from a producer's `flush` or `close`.
+    /// `poll`, a producer's `flush` or `close`, or an admin client's `close`.
     pub fn detach(self) {}
 }
 

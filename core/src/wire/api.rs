@@ -17,13 +17,19 @@ use crate::{Error, Result};
 #[expect(missing_docs, reason = "the names are Kafka's own")]
 pub enum Api {
     ApiVersions,
+    ConsumerGroupDescribe,
     ConsumerGroupHeartbeat,
+    CreatePartitions,
+    CreateTopics,
+    DeleteTopics,
+    DescribeGroups,
     Fetch,
     FindCoordinator,
     Heartbeat,
     InitProducerId,
     JoinGroup,
     LeaveGroup,
+    ListGroups,
     ListOffsets,
     Metadata,
     OffsetCommit,
@@ -62,7 +68,12 @@ impl Api {
         match self {
             // Event Hubs has reset connections on v4, which adds nothing that we use.
             Self::ApiVersions => (ApiKey::ApiVersions, 0..=3),
+            Self::ConsumerGroupDescribe => (ApiKey::ConsumerGroupDescribe, 0..=1),
             Self::ConsumerGroupHeartbeat => (ApiKey::ConsumerGroupHeartbeat, 0..=1),
+            Self::CreatePartitions => (ApiKey::CreatePartitions, 0..=3),
+            Self::CreateTopics => (ApiKey::CreateTopics, 2..=7),
+            Self::DeleteTopics => (ApiKey::DeleteTopics, 1..=6),
+            Self::DescribeGroups => (ApiKey::DescribeGroups, 1..=6),
             Self::Fetch => (ApiKey::Fetch, 4..=17),
             // Later versions of this and of OffsetFetch batch groups, and we have one.
             Self::FindCoordinator => (ApiKey::FindCoordinator, 1..=3),
@@ -70,6 +81,7 @@ impl Api {
             Self::InitProducerId => (ApiKey::InitProducerId, 0..=5),
             Self::JoinGroup => (ApiKey::JoinGroup, 2..=9),
             Self::LeaveGroup => (ApiKey::LeaveGroup, 1..=5),
+            Self::ListGroups => (ApiKey::ListGroups, 1..=5),
             Self::ListOffsets => (ApiKey::ListOffsets, 2..=9),
             Self::Metadata => (ApiKey::Metadata, 4..=13),
             Self::OffsetCommit => (ApiKey::OffsetCommit, 3..=10),

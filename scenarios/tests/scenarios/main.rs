@@ -1,5 +1,6 @@
 //! Every scenario, in one binary. `klamm_scenarios` says how to write one.
 
+mod admin;
 mod cluster;
 mod commit;
 mod fetch;
@@ -25,6 +26,7 @@ fn main() -> std::process::ExitCode {
         groups::all(),
         fetch::all(),
         refusals::all(),
+        admin::all(),
         cluster::all(),
     ];
     klamm_scenarios::main(files.into_iter().flatten())
