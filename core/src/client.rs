@@ -59,6 +59,11 @@ pub(crate) trait Client: Send + 'static {
     /// A call has failed, and nobody is waiting for it.
     fn report(&mut self, error: Error);
 
+    /// What has been reported, for a flush or a close that is about to succeed.
+    fn take_reported(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// The likeliest reason for a call to be taking long.
     fn trouble(&self) -> Option<String>;
 

@@ -3,17 +3,18 @@
 use std::future::{pending, poll_fn};
 use std::ops::Deref;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use klamm_core::{
-    AdminConfig, CloseOptions, ConsumerConfig, ConsumerHandle, Engine, Event, Poller, Records,
-    Result, Time,
+    AdminConfig, CloseOptions, ConsumerConfig, ConsumerHandle, Engine, Event, Input, Pending,
+    Poller, ProducerConfig, ProducerRecord, Receipt, Records, Result, Sender, Time,
 };
 use klamm_drivers::{on_mio, on_tokio};
 use smol::Timer;
 use smol::future::{FutureExt, yield_now};
 
 use crate::admin::{self, Administering};
+use crate::{Producer, Producing};
 
 /// A driver's consumer behind blocking calls.
 ///
@@ -38,6 +39,8 @@ pub struct Driver {
     pub open: fn(ConsumerConfig) -> Result<Box<dyn Polling>>,
     /// Creates an admin client.
     pub open_admin: fn(AdminConfig) -> Result<Box<dyn Administering>>,
+    /// Creates a producer.
+    pub produce: fn(ProducerConfig) -> Result<Producer>,
 }
 
 impl Driver {
@@ -48,21 +51,45 @@ impl Driver {
             name: "std",
             open: |config| Ok(Box::new(klamm_std::Consumer::new(config)?)),
             open_admin: |config| Ok(Box::new(klamm_std::Admin::new(config)?)),
+            produce: |config| Ok(Box::new(klamm_std::Producer::new(config)?)),
         },
         Self {
             name: "smol",
             open: |config| Ok(Box::new(klamm_smol::Consumer::new(config)?)),
             open_admin: |config| Ok(Box::new(klamm_smol::Admin::new(config)?)),
+            produce: |config| Ok(Box::new(klamm_smol::Producer::new(config)?)),
         },
         Self {
             name: "mio",
-            open: |config| Ok(Embedded::open(config, drive_on_mio)),
             open_admin: |config| Ok(admin::embed(config, drive_on_mio)),
+            open: |config| {
+                Ok(Embedded::start(
+                    |seed| Poller::new(config, seed),
+                    drive_on_mio,
+                ))
+            },
+            produce: |config| {
+                Ok(Embedded::start(
+                    |seed| Sender::new(config, seed),
+                    drive_on_mio,
+                ))
+            },
         },
         Self {
             name: "tokio",
-            open: |config| Ok(Embedded::open(config, drive_on_tokio)),
             open_admin: |config| Ok(admin::embed(config, drive_on_tokio)),
+            open: |config| {
+                Ok(Embedded::start(
+                    |seed| Poller::new(config, seed),
+                    drive_on_tokio,
+                ))
+            },
+            produce: |config| {
+                Ok(Embedded::start(
+                    |seed| Sender::new(config, seed),
+                    drive_on_tokio,
+                ))
+            },
         },
     ];
 }
@@ -96,17 +123,19 @@ impl Polling for klamm_smol::Consumer {
 }
 
 /// The core under an example driver. Scenarios block their own thread, so the driver gets another.
-struct Embedded {
-    poller: Poller,
+struct Embedded<C> {
+    client: C,
     origin: Instant,
 }
 
-impl Embedded {
-    fn open(config: ConsumerConfig, drive: fn(Engine, Instant)) -> Box<Self> {
-        let (poller, engine) = Poller::new(config, seed());
+impl<C> Embedded<C> {
+    fn start(new: impl FnOnce([u8; 32]) -> (C, Engine), drive: fn(Engine, Instant)) -> Box<Self> {
+        let (client, engine) = new(seed());
         let origin = Instant::now();
+        // A send may come before the driver's thread has started.
+        engine.handle(Time::ZERO, Input::wall_clock(UNIX_EPOCH.elapsed().unwrap()));
         thread::spawn(move || drive(engine, origin));
-        Box::new(Self { poller, origin })
+        Box::new(Self { client, origin })
     }
 
     fn now(&self) -> Time {
@@ -135,11 +164,11 @@ fn drive_on_tokio(engine: Engine, origin: Instant) {
         .block_on(on_tokio::drive(engine, origin));
 }
 
-impl Polling for Embedded {
+impl Polling for Embedded<Poller> {
     fn poll(&mut self, timeout: Duration) -> Result<Records> {
         let poll = poll_fn(|cx| {
             let now = self.now();
-            self.poller.poll_records(now, cx.waker())
+            self.client.poll_records(now, cx.waker())
         });
         within(timeout, poll).unwrap_or_else(|| Ok(self.no_records()))
     }
@@ -147,21 +176,32 @@ impl Polling for Embedded {
     fn poll_event(&mut self, timeout: Duration) -> Result<Option<Event>> {
         let poll = poll_fn(|cx| {
             let now = self.now();
-            self.poller.poll_event(now, cx.waker())
+            self.client.poll_event(now, cx.waker())
         });
         within(timeout, poll).transpose()
     }
 
     fn close(mut self: Box<Self>, options: CloseOptions) -> Result<()> {
-        smol::block_on(self.poller.close(options))
+        smol::block_on(self.client.close(options))
     }
 }
 
-impl Deref for Embedded {
-    type Target = ConsumerHandle;
+impl Producing for Embedded<Sender> {
+    fn send(&self, mut record: ProducerRecord<'_>) -> Result<Pending<Receipt>> {
+        let mut sending = self.client.send(&mut record);
+        smol::block_on(poll_fn(|cx| sending.poll(self.now(), cx.waker())))
+    }
 
-    fn deref(&self) -> &ConsumerHandle {
-        &self.poller
+    fn close_within(self: Box<Self>, timeout: Duration) -> Result<()> {
+        smol::block_on(self.client.close(timeout))
+    }
+}
+
+impl<C: Deref> Deref for Embedded<C> {
+    type Target = C::Target;
+
+    fn deref(&self) -> &C::Target {
+        &self.client
     }
 }
 

@@ -1,4 +1,4 @@
-//! Runs each consumer scenario on every backend, group protocol and driver.
+//! Runs each scenario on every backend, group protocol and driver.
 //!
 //! A scenario is a function of a [`World`], listed once as a [`Scenario`]:
 //!
@@ -24,6 +24,7 @@
 //! | Topics, records, commits, broker faults | The [`Backend`] that its world derefs to |
 //! | A consumer that it polls itself | [`Setup::subscribe`] or [`Setup::assign`] |
 //! | A member that runs beside it | [`Setup::spawn`] |
+//! | A producer | [`Setup::producer`] |
 //! | A member to kill | [`Setup::spawn_process`] |
 //! | Faults on one consumer's connections | [`World::relay`] |
 //!
@@ -36,6 +37,7 @@ mod consumer;
 mod driver;
 mod member;
 mod process;
+mod producer;
 mod relay;
 mod runner;
 mod scenario;
@@ -55,6 +57,7 @@ pub use self::consumer::{Consumer, Note, Seen};
 pub use self::driver::{Driver, Polling};
 pub use self::member::{Entry, Member};
 pub use self::process::Process;
+pub use self::producer::{Producer, Producing};
 pub use self::relay::Relay;
 pub use self::runner::{arguments, main};
 pub use self::scenario::Scenario;

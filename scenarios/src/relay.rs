@@ -26,7 +26,12 @@ impl Relay {
         let routes = brokers.iter().copied().zip(proxies.iter().map(address));
         let routes = Arc::new(Mutex::new(routes.collect::<Vec<_>>()));
         for rewriter in &rewriters {
-            for api in [api::METADATA, api::FIND_COORDINATOR, api::FETCH] {
+            for api in [
+                api::METADATA,
+                api::FIND_COORDINATOR,
+                api::FETCH,
+                api::PRODUCE,
+            ] {
                 let routes = Arc::clone(&routes);
                 rewriter.on_response(api, move |frame| {
                     // A fetch names brokers only in its leader hints, which come last.

@@ -57,8 +57,8 @@ final class Producers {
         var producer = OPEN.get(send.producer());
         List<Future<RecordMetadata>> sent = new ArrayList<>();
         for (Outgoing out : send.records()) {
-            var record =
-                    new ProducerRecord<>(send.topic(), out.partition(), out.timestamp(), out.key(), out.value());
+            Integer partition = out.partition() < 0 ? null : out.partition();
+            var record = new ProducerRecord<>(send.topic(), partition, out.timestamp(), out.key(), out.value());
             out.headers().forEach(header -> record.headers().add(header.key(), header.value()));
             sent.add(producer.send(record));
         }

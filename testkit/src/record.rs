@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 /// A record's content. The default has partition 0 and a null key and value.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
-    /// The partition's index.
+    /// The partition's index. With -1, Java's partitioner chooses.
     pub partition: i32,
     /// The key, where null differs from empty.
     #[serde(with = "nullable_bytes")]

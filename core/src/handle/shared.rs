@@ -71,11 +71,7 @@ impl<C: Client + ?Sized> State<C> {
     #[inline]
     pub(super) fn release_results(&mut self) {
         while let Some((op, result)) = self.calls.release() {
-            match result {
-                // It has timed out, and what it would have said is owed to another.
-                Err(error) if !self.calls.is_open(op) => self.client.report(error),
-                result => self.finish(op, result),
-            }
+            self.finish_last(op, result);
         }
     }
 
@@ -91,6 +87,15 @@ impl<C: Client + ?Sized> State<C> {
 
     pub(super) fn finish_closing(&mut self) {
         if let Some((op, result)) = self.calls.take_closing() {
+            self.finish_last(op, result);
+        }
+    }
+
+    /// Finishes a call that answers for those before it. One that has timed out leaves that to the
+    /// next.
+    fn finish_last(&mut self, op: OpId, result: Result<Value>) {
+        if self.calls.is_open(op) {
+            let result = result.and_then(|value| self.client.take_reported().map(|()| value));
             self.finish(op, result);
         }
     }

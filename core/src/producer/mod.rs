@@ -439,6 +439,10 @@ impl Client for Producer {
         }
     }
 
+    fn take_reported(&mut self) -> Result<()> {
+        self.outcomes.take_unwatched()
+    }
+
     fn trouble(&self) -> Option<String> {
         self.cluster.trouble()
     }

@@ -20,7 +20,7 @@ pub(super) struct Outcomes {
     filed: BTreeMap<RecordId, Watch>,
     /// Each waits for the batches up to a serial.
     flushes: VecDeque<(u64, OpId)>,
-    finished: VecDeque<(OpId, Ending)>,
+    finished: VecDeque<(OpId, Result<Value>)>,
     calls: VecDeque<Call>,
     unwatched: Option<Unwatched>,
     pub(super) written: u64,
@@ -32,12 +32,6 @@ struct Watch {
     /// `None` when only interceptors do.
     op: Option<OpId>,
     timestamp: i64,
-}
-
-enum Ending {
-    Known(Result<Value>),
-    /// Its result is made last, when the failures before it have turned out to be watched or not.
-    Flush,
 }
 
 struct Unwatched {
@@ -107,7 +101,7 @@ impl Outcomes {
             if let Some(op) = watch.op {
                 unwatched -= 1;
                 let result = result.map(|receipt| Box::new(receipt) as Value);
-                self.finished.push_back((op, Ending::Known(result)));
+                self.finished.push_back((op, result));
             }
         }
         if let Some(hooks) = self.hooks.clone() {
@@ -162,22 +156,18 @@ impl Outcomes {
     pub(super) fn end_flushes(&mut self, oldest: Option<u64>) {
         let is_done = |&mut (through, _): &mut _| oldest.is_none_or(|oldest| oldest > through);
         while let Some((_, op)) = self.flushes.pop_front_if(is_done) {
-            self.finished.push_back((op, Ending::Flush));
+            self.finish(op, Ok(()));
         }
     }
 
     pub(super) fn finish(&mut self, op: OpId, result: Result<()>) {
         let result = result.map(|()| Box::new(()) as Value);
-        self.finished.push_back((op, Ending::Known(result)));
+        self.finished.push_back((op, result));
     }
 
     #[inline]
     pub(super) fn take_finished(&mut self) -> Option<(OpId, Result<Value>)> {
-        let (op, ending) = self.finished.pop_front()?;
-        Some(match ending {
-            Ending::Known(result) => (op, result),
-            Ending::Flush => (op, self.take_unwatched().map(|()| Box::new(()) as Value)),
-        })
+        self.finished.pop_front()
     }
 
     #[inline]
@@ -185,7 +175,7 @@ impl Outcomes {
         self.calls.pop_front()
     }
 
-    fn take_unwatched(&mut self) -> Result<()> {
+    pub(super) fn take_unwatched(&mut self) -> Result<()> {
         self.unwatched.take().map_or(Ok(()), |sum| {
             Err(Error::Unwatched {
                 count: sum.count,

@@ -294,3 +294,32 @@ impl Partition {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backoff::BackoffConfig;
+    use crate::record::{BatchOptions, BatchWriter};
+
+    #[test]
+    fn after_the_largest_sequence_number_comes_zero() {
+        let backoff = Backoff::new(BackoffConfig::default(), 0);
+        let mut partition = Partition::new(TopicPartition::new("t", 0), backoff.clone());
+        partition.next_stamp = Some(BatchProducer {
+            id: 7,
+            epoch: 3,
+            base_sequence: i32::MAX - 4,
+        });
+        for (serial, count) in [(1, 3), (2, 3), (3, 1)] {
+            let empty = State::Ready(BatchWriter::new(BatchOptions::default()).finish());
+            let batch = Batch::new(RecordId { serial, index: 0 }, count, Time::ZERO, empty);
+            partition.batches.push_back(batch);
+        }
+
+        let mut identity = Identity::new(backoff);
+        let sent = [0, 1, 2].map(|at| partition.launch(at, Some(&mut identity)).unwrap());
+
+        let sequence = |batch: Bytes| i32::from_be_bytes(*batch[53..].first_chunk().unwrap());
+        assert_eq!(sent.map(sequence), [i32::MAX - 4, i32::MAX - 1, 1]);
+    }
+}

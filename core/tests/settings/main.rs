@@ -3,6 +3,7 @@
 mod files;
 mod keys;
 mod login;
+mod producer;
 
 use klamm_core::ConsumerConfig;
 use klamm_core::config::Builder;

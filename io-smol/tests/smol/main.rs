@@ -4,5 +4,6 @@
 mod cancellation;
 mod executors;
 mod liveness;
+mod producer;
 mod stream;
 mod support;

@@ -122,7 +122,7 @@ pub trait Writer {
 pub struct TopicSpec {
     /// How many partitions it has.
     pub partitions: i32,
-    /// Its properties on real Kafka. The simulator has none: it compacts or truncates when told.
+    /// Its properties. The simulator has only `max.message.bytes`, and compacts when told.
     pub settings: &'static [(&'static str, &'static str)],
 }
 

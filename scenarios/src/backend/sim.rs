@@ -81,7 +81,13 @@ impl Backend for Sim {
     }
 
     fn create_topic(&self, name: &str, spec: &TopicSpec) {
-        (self.server.cluster().create_topic(name, spec.partitions)).unwrap();
+        let mut cluster = self.server.cluster();
+        cluster.create_topic(name, spec.partitions).unwrap();
+        if let Some((_, bytes)) =
+            (spec.settings.iter()).find(|(key, _)| *key == "max.message.bytes")
+        {
+            cluster.limit_batches(name, bytes.parse().unwrap()).unwrap();
+        }
     }
 
     fn delete_topic(&self, topic: &str) {

@@ -7,6 +7,7 @@ mod fetch;
 mod groups;
 mod main_job;
 mod position;
+mod producer;
 mod records;
 mod refusals;
 mod reset;
@@ -28,6 +29,7 @@ fn main() -> std::process::ExitCode {
         refusals::all(),
         admin::all(),
         cluster::all(),
+        producer::all(),
     ];
     klamm_scenarios::main(files.into_iter().flatten())
 }
