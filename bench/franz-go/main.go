@@ -1,9 +1,11 @@
-// The franz-go consumer, with pooled records and buffers and a lazier garbage
-// collector. Its command line is that of bench/harness.
+// The franz-go client, with a lazier garbage collector. Its command line and
+// its output are those of bench/harness.
 package main
 
 import (
-	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
 	"fmt"
 	"log"
 	"os"
@@ -11,87 +13,69 @@ import (
 	"runtime/debug"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
+// pass is one job for one client. Its clocks are running.
+type pass struct {
+	job        string
+	options    []kgo.Opt
+	topics     []string
+	records    int
+	start      time.Time
+	cpuAtStart time.Duration
+}
+
 func main() {
 	debug.SetGCPercent(400)
+	job, work := os.Args[1], consume
+	if job == "write" {
+		work = writer(must(os.ReadFile(os.Getenv("BENCH_SAMPLE"))))
+	}
 	options := []kgo.Opt{
-		kgo.SeedBrokers(os.Args[1]),
-		kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()),
-		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
-		kgo.WithPools(new(pools)),
+		kgo.SeedBrokers(strings.Split(os.Args[2], ",")...),
+		kgo.ProducerBatchCompression(kgo.NoCompression()),
 	}
 	var passes []string
-	for _, arg := range os.Args[2:] {
-		switch key, value, isSetting := strings.Cut(arg, "="); {
-		case !isSetting:
+	for _, arg := range os.Args[3:] {
+		if key, value, isSetting := strings.Cut(arg, "="); isSetting {
+			options = append(options, translate(key, value)...)
+		} else {
 			passes = append(passes, arg)
-		case key == "max.partition.fetch.bytes":
-			options = append(options, kgo.FetchMaxPartitionBytes(int32(must(strconv.Atoi(value)))))
-		default:
-			log.Fatalf("unknown setting %s", key)
 		}
 	}
-	for _, pass := range passes {
-		topic, records, _ := strings.Cut(pass, ":")
-		read(options, topic, must(strconv.Atoi(records)))
+	for _, arg := range passes {
+		topics, records, _ := strings.Cut(arg, ":")
+		work(pass{job, options, strings.Split(topics, ","), must(strconv.Atoi(records)), time.Now(), cpuTime()})
 	}
 }
 
-func read(options []kgo.Opt, topic string, expected int) {
-	cpuAtStart, start := cpuTime(), time.Now()
-	group := fmt.Sprint("bench-", start.UnixNano())
-	client := must(kgo.NewClient(append(options, kgo.ConsumerGroup(group), kgo.ConsumeTopics(topic))...))
-	defer client.Close()
-
-	records, checksum := 0, int64(0)
-	for records < expected {
-		fetches := client.PollFetches(context.Background())
-		if err := fetches.Err(); err != nil {
-			log.Fatal(err)
-		}
-		fetches.EachPartition(func(partition kgo.FetchTopicPartition) {
-			for _, r := range partition.Records {
-				checksum += r.Offset + int64(len(r.Key)+len(r.Value)) +
-					int64(r.Value[0]) + int64(r.Value[len(r.Value)-1])
-				r.Recycle()
-			}
-			records += len(partition.Records)
-		})
+func translate(key, value string) []kgo.Opt {
+	switch {
+	case key == "max.partition.fetch.bytes":
+		return []kgo.Opt{kgo.FetchMaxPartitionBytes(int32(must(strconv.Atoi(value))))}
+	case key == "batch.size":
+		return []kgo.Opt{kgo.ProducerBatchMaxBytes(int32(must(strconv.Atoi(value))))}
+	case key == "compression.type" && value == "lz4":
+		return []kgo.Opt{kgo.ProducerBatchCompression(kgo.Lz4Compression())}
+	case key == "ssl.ca.location":
+		roots := x509.NewCertPool()
+		roots.AppendCertsFromPEM(must(os.ReadFile(value)))
+		return []kgo.Opt{kgo.DialTLSConfig(&tls.Config{RootCAs: roots})}
+	case key != "security.protocol":
+		log.Fatalf("unknown setting %s=%s", key, value)
 	}
-	fmt.Printf(`{"records":%d,"checksum":%d,"seconds":%.6f,"cpu_seconds":%.6f,"peak_rss_kib":%s}`+"\n",
-		records, checksum, time.Since(start).Seconds(), (cpuTime() - cpuAtStart).Seconds(), peakRSSKiB())
+	return nil
 }
 
-// pools hands out slices of whatever capacity came back: the client grows one
-// that is too small, and returns the grown one.
-type pools struct {
-	records, buffers sync.Pool
+func (p pass) finish(records int, checksum int64, delays []int64) {
+	seconds, cpuSeconds := time.Since(p.start).Seconds(), (cpuTime() - p.cpuAtStart).Seconds()
+	fmt.Printf(`{"records":%d,"checksum":%d,"seconds":%.6f,"cpu_seconds":%.6f,"peak_rss_kib":%s,"delays":%s}`+"\n",
+		records, checksum, seconds, cpuSeconds, peakRSSKiB(), must(json.Marshal(append([]int64{}, delays...))))
 }
-
-func (p *pools) GetRecords(n int) []kgo.Record {
-	if records, ok := p.records.Get().(*[]kgo.Record); ok && cap(*records) >= n {
-		return *records
-	}
-	// Batches differ a little in size, and the slack lets the next one fit.
-	return make([]kgo.Record, n, n+n/16)
-}
-
-func (p *pools) PutRecords(records []kgo.Record) { p.records.Put(&records) }
-
-func (p *pools) GetDecompressBytes(compressed []byte, _ kgo.CompressionCodecType) []byte {
-	if buffer, ok := p.buffers.Get().(*[]byte); ok {
-		return *buffer
-	}
-	return make([]byte, 0, 5*len(compressed))
-}
-
-func (p *pools) PutDecompressBytes(buffer []byte) { p.buffers.Put(&buffer) }
 
 func cpuTime() time.Duration {
 	var usage syscall.Rusage

@@ -1,63 +1,52 @@
 import java.io.IOException;
 import java.nio.ByteBuffer;
-import java.nio.file.Files;
-import java.nio.file.Path;
+import java.nio.charset.StandardCharsets;
 import java.time.Duration;
-import java.util.Arrays;
-import java.util.HashMap;
+import java.time.Instant;
+import java.time.temporal.ChronoUnit;
+import java.util.ArrayList;
 import java.util.List;
-import java.util.Locale;
 import java.util.Map;
 import java.util.UUID;
+import org.apache.kafka.clients.consumer.Consumer;
 import org.apache.kafka.clients.consumer.ConsumerRecords;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
+import org.apache.kafka.clients.consumer.OffsetAndMetadata;
+import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.serialization.ByteBufferDeserializer;
 
-/** The Java consumer, without copies. Its command line is that of {@code bench/harness}. */
+/** The Java consumer, without copies. */
 public final class Consume {
+    private static final Map<String, Object> TUNING = Map.of(
+            "auto.offset.reset", "earliest",
+            "isolation.level", "read_committed",
+            "check.crcs", true,
+            "max.poll.records", 10_000,
+            "receive.buffer.bytes", -1);
+
     private Consume() {}
 
-    public static void main(String[] args) throws IOException {
-        Map<String, Object> config = new HashMap<>(Map.of(
-                "bootstrap.servers", args[0],
-                "auto.offset.reset", "earliest",
-                "isolation.level", "read_committed",
-                "check.crcs", true,
-                "max.poll.records", 10_000,
-                "receive.buffer.bytes", -1));
-        List<String> rest = Arrays.asList(args).subList(1, args.length);
-        for (String arg : rest) {
-            String[] setting = arg.split("=", 2);
-            if (setting.length == 2) {
-                config.put(setting[0], setting[1]);
-            }
-        }
-        for (String arg : rest) {
-            if (!arg.contains("=")) {
-                String[] pass = arg.split(":");
-                config.put("group.id", "bench-" + UUID.randomUUID());
-                read(config, pass[0], Long.parseLong(pass[1]));
-            }
-        }
+    public static void main(String[] args) throws Exception {
+        Pass.forEach(args, TUNING, Consume::run);
     }
 
-    private static void read(Map<String, Object> config, String topic, long expected) throws IOException {
-        long cpuAtStart = cpuNanos();
-        long start = System.nanoTime();
-        try (var consumer = new KafkaConsumer<>(config, new ByteBufferDeserializer(), new ByteBufferDeserializer())) {
-            consumer.subscribe(List.of(topic));
+    private static void run(Pass pass) throws IOException {
+        pass.config.put("group.id", "bench-" + UUID.randomUUID());
+        var bytes = new ByteBufferDeserializer();
+        try (var consumer = new KafkaConsumer<>(pass.config, bytes, bytes)) {
+            consumer.subscribe(pass.topics);
             Tally tally = new Tally();
-            while (tally.records < expected) {
-                tally(consumer.poll(Duration.ofSeconds(1)), tally);
+            List<Long> delays = new ArrayList<>();
+            while (tally.records < pass.records) {
+                var records = consumer.poll(Duration.ofSeconds(1));
+                tally(records, tally);
+                if (pass.job.equals("commit")) {
+                    commitEach(records, consumer);
+                } else if (pass.job.equals("listen")) {
+                    records.forEach(record -> delays.add(delay(record.value())));
+                }
             }
-            System.out.printf(
-                    Locale.ROOT,
-                    "{\"records\":%d,\"checksum\":%d,\"seconds\":%.6f,\"cpu_seconds\":%.6f,\"peak_rss_kib\":%s}%n",
-                    tally.records,
-                    tally.checksum,
-                    (System.nanoTime() - start) / 1e9,
-                    (cpuNanos() - cpuAtStart) / 1e9,
-                    peakRssKib());
+            pass.finish(tally.records, tally.checksum, delays);
         }
     }
 
@@ -68,15 +57,15 @@ public final class Consume {
         }
     }
 
-    private static long cpuNanos() {
-        return ProcessHandle.current().info().totalCpuDuration().orElseThrow().toNanos();
+    private static void commitEach(ConsumerRecords<ByteBuffer, ByteBuffer> records, Consumer<?, ?> consumer) {
+        for (var record : records) {
+            var partition = new TopicPartition(record.topic(), record.partition());
+            consumer.commitSync(Map.of(partition, new OffsetAndMetadata(record.offset() + 1)));
+        }
     }
 
-    private static String peakRssKib() throws IOException {
-        return Files.readAllLines(Path.of("/proc/self/status")).stream()
-                .filter(line -> line.startsWith("VmHWM:"))
-                .findFirst()
-                .orElseThrow()
-                .replaceAll("\\D", "");
+    private static long delay(ByteBuffer value) {
+        long sent = Long.parseLong(StandardCharsets.US_ASCII.decode(value).toString());
+        return ChronoUnit.MICROS.between(Instant.EPOCH, Instant.now()) - sent;
     }
 }

@@ -74,12 +74,6 @@ impl BrokerBuilder {
         self
     }
 
-    /// Replaces the JVM's flags, which by default favour a quick start over speed.
-    pub fn jvm_flags(mut self, flags: &[&str]) -> Self {
-        self.0.jvm = flags.iter().map(ToString::to_string).collect();
-        self
-    }
-
     /// Adds a listener on `port`, which it advertises under `host`.
     pub(crate) fn listener(mut self, name: &str, protocol: &str, host: &str, port: &Port) -> Self {
         self.0.listeners.push(ExtraListener {

@@ -20,6 +20,12 @@ impl<T> Builder<T> {
         self
     }
 
+    /// Replaces the JVM's flags, which by default favour a quick start over speed.
+    pub fn jvm_flags(mut self, flags: &[&str]) -> Self {
+        self.0.jvm = flags.iter().map(ToString::to_string).collect();
+        self
+    }
+
     /// Gives each broker a listener that is reached, and advertised, through a
     /// [proxy](crate::Node::proxy) of its own.
     pub fn proxied(mut self) -> Self {

@@ -55,6 +55,6 @@ pub use port::Port;
 pub use process::{Process, Scratch};
 pub use producer::{Codec, Producer, ProducerBuilder};
 pub use record::{Header, Record, StoredRecord};
-pub use security::{Listener, SecureBroker};
+pub use security::{Listener, SecureBroker, TlsListener};
 pub use support::{eventually, unique, wait_until};
 pub use topic::{PartitionState, TopicBuilder};

@@ -12,7 +12,7 @@ use serde_json::json;
 
 use crate::process::Scratch;
 use crate::support::must;
-use crate::{Broker, Kafka, Port, kafka_version, tools};
+use crate::{Broker, BrokerBuilder, Kafka, Port, kafka_version, tools};
 
 /// A listener of a [`SecureBroker`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -169,6 +169,38 @@ impl Deref for SecureBroker {
 
     fn deref(&self) -> &Kafka {
         &self.broker
+    }
+}
+
+/// A port with TLS, and nothing else of a [`SecureBroker`], for a broker of one's own.
+#[derive(Debug)]
+pub struct TlsListener {
+    port: Port,
+    keys: Scratch,
+}
+
+impl TlsListener {
+    /// Makes the keys, and adds the listener to `broker`.
+    pub fn add_to(broker: BrokerBuilder) -> Result<(BrokerBuilder, Self)> {
+        let (port, keys) = (Port::any()?, Scratch::new("keys")?);
+        make_keys(&keys)?;
+        let broker = (broker.listener("TLS", "SSL", "127.0.0.1", &port))
+            .set("ssl.keystore.type", "PEM")
+            .set(
+                "ssl.keystore.location",
+                keys.path().join("broker.pem").display(),
+            );
+        Ok((broker, Self { port, keys }))
+    }
+
+    /// Its `host:port`.
+    pub fn address(&self) -> String {
+        self.port.address().to_string()
+    }
+
+    /// The path of the certificate that clients must trust.
+    pub fn ca_file(&self) -> String {
+        self.keys.path().join("ca.crt").display().to_string()
     }
 }
 

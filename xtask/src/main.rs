@@ -38,10 +38,10 @@ cargo xtask bench [build | load | run | serve] [OPTIONS] [-- COMMAND]
     load               only writes the topics
     run                measures without building
     serve              runs the broker until Ctrl-C, or for as long as COMMAND runs,
-                       which finds its addresses in KLAMM_KAFKA and KLAMM_KAFKA_FAR
-    -w, --workloads    any of tiny,small,kib,large,json-lz4,json-snappy,json-zstd,
-                       json-gzip,wide,unbatched,far (all)
-    -c, --clients      any of floor,klamm,klamm-smol,java,franz-go,barnabas (all)
+                       which finds its addresses in KLAMM_KAFKA, KLAMM_KAFKA_FAR and
+                       KLAMM_KAFKA_TLS, and the certificate in KLAMM_KAFKA_CA
+    -w, --workloads    some of those in docs/performance.md, as in tiny,far (all)
+    -c, --clients      some of the tables' columns, as in klamm,java (all)
     --passes N         timed passes, of which the median counts (3)
     --port PORT        the broker's port (any that is free)
     -X KEY=VALUE       a setting for Klamm; may be repeated

@@ -45,6 +45,12 @@ pub(crate) const SQLITE: Prerequisite = Prerequisite {
     remedy: "apt install libsqlite3-dev pkg-config, or brew install pkgconf",
 };
 
+pub(crate) const KCAT: Prerequisite = Prerequisite {
+    name: "kcat",
+    probe: &["kcat", "-V"],
+    remedy: "apt install kcat",
+};
+
 pub(crate) const RUSTFMT: Prerequisite = Prerequisite {
     name: "rustfmt",
     probe: &["cargo", "fmt", "--version"],

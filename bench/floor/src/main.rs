@@ -21,7 +21,7 @@ const CONNECTIONS: usize = 2;
 const PARTITIONS_PER_FETCH: usize = 3;
 
 fn main() -> Result<()> {
-    bench_harness::run(read)
+    bench_harness::run(|pass| read(&pass))
 }
 
 fn read(pass: &Pass<'_>) -> Result<()> {
@@ -30,7 +30,7 @@ fn read(pass: &Pass<'_>) -> Result<()> {
         [("max.partition.fetch.bytes", bytes)] => bytes.parse()?,
         _ => bail!("the floor's one setting is max.partition.fetch.bytes"),
     };
-    let partitions = Connection::open(pass.bootstrap)?.count_partitions(pass.topic)?;
+    let partitions = Connection::open(pass.bootstrap)?.count_partitions(pass.topics[0])?;
     let mut total = Tally::default();
     thread::scope(|scope| {
         let threads: [_; CONNECTIONS] = std::array::from_fn(|first| {
@@ -62,7 +62,7 @@ fn read_share(
 
     let mut next: Vec<_> = unread.by_ref().take(PARTITIONS_PER_FETCH).collect();
     if !next.is_empty() {
-        connection.send_fetch(pass.topic, &next, partition_bytes)?;
+        connection.send_fetch(pass.topics[0], &next, partition_bytes)?;
     }
     while !next.is_empty() {
         let fetched = connection.receive_fetch(&mut buffer)?;
@@ -75,7 +75,7 @@ fn read_share(
         next.retain(|position| Some(position.offset) < ends.next());
         next.extend(unread.by_ref().take(PARTITIONS_PER_FETCH - next.len()));
         if !next.is_empty() {
-            connection.send_fetch(pass.topic, &next, partition_bytes)?;
+            connection.send_fetch(pass.topics[0], &next, partition_bytes)?;
         }
 
         for batch in fetched.iter().flat_map(|data| batch::split(data.records)) {

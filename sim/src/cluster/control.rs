@@ -179,13 +179,6 @@ impl Cluster {
 
 /// # Brokers and faults
 impl Cluster {
-    /// Sets a topic's `max.message.bytes`.
-    pub fn limit_batches(&mut self, topic: &str, bytes: usize) -> Result {
-        let found = self.topics.get_mut(topic).map_err(refused(topic))?;
-        found.max_batch_bytes = bytes;
-        Ok(())
-    }
-
     /// Stops a broker. Other replicas take over its partitions, and another broker its groups.
     pub fn stop_broker(&mut self, broker: i32) -> Result {
         self.cut_connections(broker)?;

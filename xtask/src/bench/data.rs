@@ -7,76 +7,75 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use klamm_testkit::{Broker, Codec, DEFAULT_VERSION};
+use klamm_testkit::{Broker, Cluster, Codec, DEFAULT_VERSION, Kafka, TlsListener};
 
 use super::client::Client;
-use super::workload::{FAR_DELAY, Topic, Value, WARM_UP};
+use super::measure::target;
+use super::workload::{Data, FAR_DELAY, ONE_RECORD, WARM_UP};
 use super::{directory, java};
 use crate::shell::read;
 
+const JVM: &[&str] = &[
+    "-Xms1g",
+    "-Xmx1g",
+    "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+];
+
 /// Shuts down in order on drop, or the next start would check gigabytes of log.
-pub(super) struct BenchBroker(pub(super) Broker);
+pub(super) struct BenchBroker {
+    pub(super) broker: Broker,
+    pub(super) tls: TlsListener,
+}
 
 impl BenchBroker {
     pub(super) fn start(port: Option<u16>) -> Result<Self> {
         eprintln!("==> Start Kafka {DEFAULT_VERSION}");
         let mut builder = Broker::builder()
             .version(DEFAULT_VERSION)
-            .data_dir(data())
+            .data_dir(logs())
             .proxied()
             .set("log.cleaner.backoff.ms", 15_000)
-            .jvm_flags(&[
-                "-Xms1g",
-                "-Xmx1g",
-                "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
-            ]);
+            .set("log.segment.delete.delay.ms", 100)
+            .set("log.retention.ms", -1)
+            .jvm_flags(JVM);
         if let Some(port) = port {
             builder = builder.port(port);
         }
+        let (builder, tls) = TlsListener::add_to(builder)?;
         let broker = builder.try_start()?;
         broker.proxy().delay_requests(FAR_DELAY);
-        Ok(Self(broker))
+        Ok(Self { broker, tls })
     }
 
-    pub(super) fn address(&self, far: bool) -> String {
-        if far {
-            self.0.proxy().address()
-        } else {
-            self.0.bootstrap().to_owned()
-        }
-    }
-
-    /// Writes the topic unless it is on disk already, and gives the checksum of what was written.
-    pub(super) fn load(&self, topic: &Topic) -> Result<u64> {
-        // A receipt holds the topic's description too, so a changed workload is written anew.
-        let receipt = directory().join(format!("{}.loaded", topic.name));
-        let description = format!("{topic:?}\n");
-        let on_disk = first_partition(topic).exists();
+    /// Writes the data unless it is on disk already, and gives the checksum of what was written.
+    pub(super) fn load(&self, data: &Data) -> Result<u64> {
+        // A receipt holds the description too, so a changed workload is written anew.
+        let receipt = directory().join(format!("{}.loaded", data.name));
+        let description = format!("{} {}\n", data.topics, load_arguments(data).join(" "));
+        let on_disk = first_partition(data).exists();
         let text = fs::read_to_string(&receipt).unwrap_or_default();
-        let checksum = match text.strip_prefix(&description) {
-            Some(checksum) if on_disk => checksum.to_owned(),
-            _ => {
-                fs::write(&receipt, "")?;
-                if on_disk {
-                    self.0.delete_topic(topic.name);
-                }
-                let checksum = self.write(topic)?;
-                check_batches(topic)?;
-                fs::write(&receipt, description + &checksum)?;
-                checksum
-            }
-        };
-
-        // This also waits until the broker leads every partition.
-        let stored: i64 = self.0.end_offsets(topic.name).iter().sum();
-        ensure!(
-            stored as u64 == topic.records,
-            "{} holds {stored} records, not {}: delete {}",
-            topic.name,
-            topic.records,
-            receipt.display()
-        );
-        Ok(checksum.trim().parse()?)
+        if let Some(checksum) = text.strip_prefix(&description).filter(|_| on_disk) {
+            // This waits until the broker leads every partition.
+            let ends = data
+                .topic_names()
+                .into_iter()
+                .flat_map(|it| self.broker.end_offsets(&it));
+            let stored = ends.sum::<i64>() as u64;
+            ensure!(
+                stored >= data.records,
+                "records are missing: delete {}",
+                receipt.display()
+            );
+            return Ok(checksum.parse()?);
+        }
+        fs::write(&receipt, "")?;
+        if on_disk {
+            (data.topic_names().iter()).for_each(|topic| self.broker.delete_topic(topic));
+        }
+        let checksum = write(&self.broker, data)?;
+        check_batches(data)?;
+        fs::write(&receipt, format!("{description}{checksum}"))?;
+        Ok(checksum)
     }
 
     /// Makes enough fetches for the JIT to compile the broker's path. A client's own warm-up makes
@@ -84,54 +83,68 @@ impl BenchBroker {
     pub(super) fn warm_up(&self) -> Result<()> {
         self.load(&WARM_UP)?;
         eprintln!("==> Warm up the broker");
-        let pass = format!("{}:{}", WARM_UP.name, WARM_UP.records);
         let one_record = "max.partition.fetch.bytes=200";
-        let mut floor = Client::Floor.command()?;
-        read(floor.args([self.0.bootstrap(), &pass, one_record]))?;
+        let mut floor = Client::Floor.command("read")?;
+        read(floor.args([self.broker.bootstrap(), &target(&WARM_UP), one_record]))?;
         // The compiler's queue is still full, and would take a core from the first client.
         thread::sleep(Duration::from_secs(2));
         Ok(())
-    }
-
-    fn write(&self, topic: &Topic) -> Result<String> {
-        eprintln!("==> Write {}", topic.name);
-        let builder = self.0.topic(topic.name);
-        builder.partitions(topic.partitions).create();
-        read(java("Load")?.args([
-            self.0.bootstrap(),
-            topic.name,
-            &topic.partitions.to_string(),
-            &topic.records.to_string(),
-            &topic.key_bytes.to_string(),
-            &match topic.value {
-                Value::Random(bytes) => bytes.to_string(),
-                Value::Json => "json".to_owned(),
-            },
-            topic.codec.name(),
-            &topic.batch_bytes.to_string(),
-        ]))
     }
 }
 
 impl Drop for BenchBroker {
     fn drop(&mut self) {
-        if self.0.node().is_running() {
-            self.0.node().stop();
+        if self.broker.node().is_running() {
+            self.broker.node().stop();
         }
     }
 }
 
-fn data() -> PathBuf {
+/// Three brokers that hold `data`, each partition on one of them, and its checksum.
+pub(super) fn three_brokers(data: &Data) -> Result<(Cluster, u64)> {
+    eprintln!("==> Start three brokers");
+    let builder = Cluster::builder().jvm_flags(JVM);
+    let cluster = builder.set("broker.session.timeout.ms", 30_000).start();
+    write(&cluster, &ONE_RECORD)?;
+    let checksum = write(&cluster, data)?;
+    Ok((cluster, checksum))
+}
+
+fn write(kafka: &Kafka, data: &Data) -> Result<u64> {
+    eprintln!("==> Write {}", data.name);
+    let topics = data.topic_names();
+    for topic in &topics {
+        kafka.topic(topic).partitions(data.partitions).create();
+    }
+    let mut load = java("Load")?;
+    load.args([kafka.bootstrap(), &topics.join(",")]);
+    Ok(read(load.args(load_arguments(data)))?.trim().parse()?)
+}
+
+fn load_arguments(data: &Data) -> [String; 8] {
+    [
+        data.partitions.to_string(),
+        data.records.to_string(),
+        data.key_bytes.to_string(),
+        data.value.argument(),
+        data.headers.to_string(),
+        data.aborted.to_string(),
+        data.codec.name().to_owned(),
+        data.batch_bytes.to_string(),
+    ]
+}
+
+fn logs() -> PathBuf {
     directory().join("data")
 }
 
-fn first_partition(topic: &Topic) -> PathBuf {
-    data().join(format!("{}-0", topic.name))
+fn first_partition(data: &Data) -> PathBuf {
+    logs().join(format!("{}-0", data.topic_names()[0]))
 }
 
 /// A producer's settings only suggest a batch size, so this reads what reached the first log.
-fn check_batches(topic: &Topic) -> Result<()> {
-    let segment = first_partition(topic).join("00000000000000000000.log");
+fn check_batches(data: &Data) -> Result<()> {
+    let segment = first_partition(data).join("00000000000000000000.log");
     let mut log = BufReader::new(File::open(segment)?);
     let mut header = [0; 61];
     let mut batches = Vec::new();
@@ -139,7 +152,7 @@ fn check_batches(topic: &Topic) -> Result<()> {
         let word = |at: usize| u32::from_be_bytes(std::array::from_fn(|i| header[at + i]));
         let (bytes, records) = (u64::from(word(8)) + 12, word(57));
         let codec = Codec::ALL.get(usize::from(header[22] & 7));
-        ensure!(codec == Some(&topic.codec), "a batch has codec {codec:?}");
+        ensure!(codec == Some(&data.codec), "a batch has codec {codec:?}");
         batches.push((bytes, records));
         log.seek_relative(bytes as i64 - header.len() as i64)?;
     }
@@ -147,10 +160,10 @@ fn check_batches(topic: &Topic) -> Result<()> {
     batches.sort_unstable();
     let (bytes, records) = *batches.get(batches.len() / 2).context("an empty log")?;
     eprintln!("    its median batch has {records} records in {bytes} bytes");
-    let as_described = match topic.batch_bytes {
+    let as_described = match data.batch_bytes {
         0 => batches.iter().all(|(_, records)| *records == 1),
         target => (target * 85 / 100..=target).contains(&bytes),
     };
-    ensure!(as_described, "the batches do not match {topic:?}");
+    ensure!(as_described, "the batches do not match {data:?}");
     Ok(())
 }

@@ -1,7 +1,9 @@
 //! `cargo xtask bench`
 
+mod chart;
 mod client;
 mod data;
+mod measure;
 mod report;
 mod workload;
 
@@ -14,15 +16,18 @@ use anyhow::{Context, Result, ensure};
 use klamm_testkit::{BOOTSTRAP_VAR, DEFAULT_VERSION, tools};
 use lexopt::{Arg, Parser, ValueExt};
 
-use self::client::{Client, Run};
+use self::client::Client;
 use self::data::BenchBroker;
+use self::measure::Stage;
 use self::report::Measurement;
-use self::workload::{ONE_RECORD, WARM_UP, Workload};
-use crate::prerequisites::{self, JAVA, MAVEN};
+use self::workload::{Job, ONE_RECORD, Route, WARM_UP, Workload};
+use crate::prerequisites::{self, JAVA, MAVEN, OPENSSL};
 use crate::shell::{Interrupt, step};
 
-/// The variable in which `serve` passes the address of the delaying proxy.
+/// The variables in which `serve` passes the delaying proxy's address, the TLS port's, and its CA.
 const FAR_VAR: &str = "KLAMM_KAFKA_FAR";
+const TLS_VAR: &str = "KLAMM_KAFKA_TLS";
+const CA_VAR: &str = "KLAMM_KAFKA_CA";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Mode {
@@ -93,46 +98,67 @@ fn choose<T: Copy>(args: &mut Parser, all: &[T], name: fn(T) -> &'static str) ->
 
 impl Options {
     fn execute(&self) -> Result<()> {
-        prerequisites::require(&[JAVA, MAVEN])?;
+        prerequisites::require(&[JAVA, MAVEN, OPENSSL])?;
         if matches!(self.mode, Mode::Build | Mode::BuildAndRun) {
-            self.clients.iter().try_for_each(|client| client.build())?;
-            // It warms the broker for every other client.
-            if Client::Floor.command().is_err() {
-                Client::Floor.build()?;
-            }
+            // These warm the broker and write the trickle for every other client.
+            let helpers = [Client::Floor, Client::Klamm].into_iter();
+            let missing = helpers.filter(|helper| helper.command("read").is_err());
+            (self.clients.iter().copied().chain(missing)).try_for_each(Client::build)?;
         }
         match self.mode {
             Mode::Build => return Ok(()),
             // Says what is not built before any time is spent.
-            Mode::Run => self
-                .clients
-                .iter()
-                .try_for_each(|c| c.command().map(drop))?,
+            Mode::Run => (self.clients.iter()).try_for_each(|it| it.command("read").map(drop))?,
             _ => {}
         }
 
         let interrupt = Interrupt::catch()?;
-        let mut broker = BenchBroker::start(self.port)?;
-        broker.load(&ONE_RECORD)?;
+        let mut site = BenchBroker::start(self.port)?;
+        site.load(&ONE_RECORD)?;
         let mut checksums = Vec::new();
-        for workload in &self.workloads {
+        for Workload {
+            job, data, route, ..
+        } in &self.workloads
+        {
             interrupt.check()?;
-            checksums.push(broker.load(&workload.topic)?);
+            let is_kept = matches!(job, Job::Read | Job::Commit) && *route != Route::ThreeBrokers;
+            checksums.push(if is_kept { site.load(data)? } else { 0 });
         }
         if self.mode == Mode::Load {
-            return broker.load(&WARM_UP).map(drop);
+            return site.load(&WARM_UP).map(drop);
         }
-        broker.warm_up()?;
-        match self.mode {
-            Mode::Serve => self.serve(&mut broker, &interrupt),
-            _ => self.measure(&broker, &checksums, &interrupt),
+        site.warm_up()?;
+        if self.mode == Mode::Serve {
+            return self.serve(&mut site, &interrupt);
         }
+
+        let (results, mut all) = (tools::repository().join("target/bench"), Vec::new());
+        fs::create_dir_all(&results)?;
+        for (workload, checksum) in self.workloads.iter().zip(checksums) {
+            all.extend(self.measure(&site, workload, checksum, &interrupt)?);
+            // Written as they grow, so that a failure costs only its own workload.
+            let json = serde_json::json!({
+                "kafka": DEFAULT_VERSION,
+                "klamm_settings": self.klamm_settings,
+                "measurements": all,
+            });
+            fs::write(results.join("results.json"), format!("{json:#}\n"))?;
+            fs::write(results.join("results.md"), report::tables(&all))?;
+            fs::write(results.join("performance.svg"), chart::svg(&all))?;
+        }
+        eprintln!(
+            "The tables, the chart and every pass are in {}",
+            results.display()
+        );
+        Ok(())
     }
 
-    fn serve(&self, broker: &mut BenchBroker, interrupt: &Interrupt) -> Result<()> {
+    fn serve(&self, site: &mut BenchBroker, interrupt: &Interrupt) -> Result<()> {
         let addresses = [
-            (BOOTSTRAP_VAR, broker.address(false)),
-            (FAR_VAR, broker.address(true)),
+            (BOOTSTRAP_VAR, site.broker.bootstrap().to_owned()),
+            (FAR_VAR, site.broker.proxy().address()),
+            (TLS_VAR, site.tls.address()),
+            (CA_VAR, site.tls.ca_file()),
         ];
         if let Some((program, args)) = self.command.split_first() {
             return step(program, Command::new(program).args(args).envs(addresses));
@@ -140,49 +166,57 @@ impl Options {
         for (variable, address) in addresses {
             println!("{variable}={address}");
         }
-        crate::kafka::serve(&mut broker.0, interrupt)
+        crate::kafka::serve(&mut site.broker, interrupt)
     }
 
-    fn measure(&self, broker: &BenchBroker, sums: &[u64], interrupt: &Interrupt) -> Result<()> {
-        let run = |client: Client, workload: &Workload| {
-            interrupt.check()?;
-            client.run(&Run {
-                bootstrap: &broker.address(workload.far),
-                workload,
-                passes: self.passes.get(),
-                klamm_settings: &self.klamm_settings,
-            })
+    fn measure(
+        &self,
+        site: &BenchBroker,
+        workload: &Workload,
+        checksum: u64,
+        interrupt: &Interrupt,
+    ) -> Result<Vec<Measurement>> {
+        let mut stage = Stage {
+            workload,
+            kafka: &site.broker,
+            bootstrap: site.broker.bootstrap().to_owned(),
+            access: Vec::new(),
+            checksum,
+            passes: self.passes.get(),
+            klamm_settings: &self.klamm_settings,
         };
-
-        let results = tools::repository().join("target/bench");
-        fs::create_dir_all(&results)?;
-        let mut table = report::TABLE_HEAD.to_owned();
-        let mut all = Vec::new();
-        print!("{table}");
-        for (workload, checksum) in self.workloads.iter().zip(sums) {
-            let measure = |&client: &Client| {
-                run(client, workload)
-                    .and_then(|passes| Measurement::new(workload, client, *checksum, passes))
-                    .with_context(|| format!("{} on {}", client.name(), workload.name))
-            };
-            let measurements = self.clients.iter().map(measure);
-            let measurements = measurements.collect::<Result<Vec<_>>>()?;
-            let rows = report::rows(&measurements);
-            print!("{rows}");
-
-            // Written as it grows, so that a failure costs only its own workload.
-            table += &rows;
-            all.extend(measurements);
-            let json = serde_json::json!({
-                "kafka": DEFAULT_VERSION,
-                "klamm_settings": self.klamm_settings,
-                "measurements": all,
-            });
-            fs::write(results.join("results.md"), &table)?;
-            fs::write(results.join("results.json"), format!("{json:#}\n"))?;
+        let cluster;
+        match workload.route {
+            Route::Near => {}
+            Route::Far => stage.bootstrap = site.broker.proxy().address(),
+            Route::Tls => {
+                let ca = format!("ssl.ca.location={}", site.tls.ca_file());
+                stage.access = vec!["security.protocol=SSL".to_owned(), ca];
+                stage.bootstrap = site.tls.address();
+            }
+            Route::ThreeBrokers => {
+                (cluster, stage.checksum) = data::three_brokers(&workload.data)?;
+                (stage.kafka, stage.bootstrap) = (&cluster, cluster.bootstrap().to_owned());
+            }
         }
-        eprintln!("results.md and results.json are in {}", results.display());
-        Ok(())
+        // The JIT has yet to compile these paths, and must not do so in the first client's time.
+        let is_cold = (workload.job, workload.route) != (Job::Read, Route::Near);
+        if is_cold && workload.job != Job::Idle && !workload.is_piped {
+            stage.measure(Client::Klamm).context("warming up")?;
+        }
+
+        let measure = |&client: &Client| {
+            interrupt.check()?;
+            let what = || format!("{} on {}", client.name(), workload.name);
+            let measurement = stage.measure(client).with_context(what)?;
+            println!("{}", measurement.summary());
+            Ok(measurement)
+        };
+        self.clients
+            .iter()
+            .filter(|it| it.takes(workload))
+            .map(measure)
+            .collect()
     }
 }
 

@@ -1,80 +1,189 @@
-//! From passes to figures.
+//! From passes to figures and tables.
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::client::{Client, Pass, Passes};
-use super::workload::Workload;
+use super::client::{Client, Pass};
+use super::workload::{Job, Workload};
 
 /// One client on one workload.
 #[derive(Debug, Serialize)]
 pub(super) struct Measurement {
-    workload: &'static str,
-    client: &'static str,
-    is_peer: bool,
-    records_per_second: f64,
+    pub(super) workload: &'static str,
+    pub(super) client: &'static str,
+    pub(super) is_peer: bool,
+    #[serde(skip)]
+    pub(super) job: Job,
+    pub(super) records_per_second: f64,
     cpu_nanos_per_record: f64,
+    percent_of_a_core: f64,
     peak_rss_mib: f64,
-    passes: Passes,
+    /// From creating the client until it has done one record.
+    start_up_millis: f64,
+    /// The median and the 99th percentile, when listening.
+    delay_micros: Option<[u64; 2]>,
+    whole: Vec<Pass>,
+    one_record: Vec<Pass>,
 }
 
 impl Measurement {
-    /// Fails unless every pass found exactly the records that the producer wrote.
     pub(super) fn new(
         workload: &Workload,
         client: Client,
-        checksum: u64,
-        passes: Passes,
+        whole: Vec<Pass>,
+        one_record: Vec<Pass>,
     ) -> Result<Self> {
-        let records = workload.topic.records;
-        for pass in &passes.whole_topic {
-            ensure!(
-                (pass.records, pass.checksum) == (records, checksum),
-                "it read {} records with checksum {}, not {records} with checksum {checksum}",
-                pass.records,
-                pass.checksum,
-            );
-        }
-        let net = |figure: fn(&Pass) -> f64| {
-            median(&passes.whole_topic, figure) - median(&passes.one_record, figure)
-        };
-        let seconds = net(|pass| pass.seconds);
+        let records = workload.data.records as f64;
+        let net = |figure: fn(&Pass) -> f64| median(&whole, figure) - median(&one_record, figure);
+        let (seconds, cpu_seconds) = (net(|pass| pass.seconds), net(|pass| pass.cpu_seconds));
         ensure!(seconds > 0.0, "one record took as long as the whole topic");
-        let peak_rss_kib = passes.whole_topic.iter().map(|pass| pass.peak_rss_kib);
+        let peak_rss_kib = whole.iter().map(|pass| pass.peak_rss_kib).max();
         Ok(Self {
             workload: workload.name,
             client: client.name(),
             is_peer: client.is_peer(),
-            records_per_second: records as f64 / seconds,
-            cpu_nanos_per_record: net(|pass| pass.cpu_seconds) * 1e9 / records as f64,
-            peak_rss_mib: peak_rss_kib.max().unwrap_or(0) as f64 / 1024.0,
-            passes,
+            job: workload.job,
+            records_per_second: records / seconds,
+            cpu_nanos_per_record: cpu_seconds * 1e9 / records,
+            percent_of_a_core: 100.0 * cpu_seconds / seconds,
+            peak_rss_mib: peak_rss_kib.unwrap_or(0) as f64 / 1024.0,
+            start_up_millis: median(&one_record, |pass| pass.seconds) * 1e3,
+            delay_micros: whole.first().and_then(|pass| percentiles(&pass.delays)),
+            whole,
+            one_record,
         })
+    }
+
+    fn rate(&self) -> String {
+        three_digits(self.records_per_second / 1e6)
+    }
+
+    fn cost(&self) -> String {
+        format!(
+            "{:.0} / {:.0}",
+            self.cpu_nanos_per_record, self.peak_rss_mib
+        )
+    }
+
+    fn pace(&self) -> String {
+        match (self.job, self.delay_micros) {
+            (Job::Listen, Some([p50, p99])) => format!("{p50} / {p99}"),
+            (Job::Idle, _) => format!("{:.2} / {:.0}", self.percent_of_a_core, self.peak_rss_mib),
+            _ => format!("{:.0}", self.records_per_second),
+        }
+    }
+
+    /// Whether what counts is how many records it gets through.
+    pub(super) fn is_bulk(&self) -> bool {
+        matches!(self.job, Job::Read | Job::Write)
+    }
+
+    /// One line, for while the run goes on.
+    pub(super) fn summary(&self) -> String {
+        let figures = match self.job {
+            Job::Read | Job::Write => {
+                format!("{:>7} M/s {:>12} ns / MiB", self.rate(), self.cost())
+            }
+            Job::Commit | Job::Listen | Job::Idle => self.pace(),
+        };
+        format!(
+            "{:14} {:11} {figures}   start {:.1} ms",
+            self.workload, self.client, self.start_up_millis
+        )
     }
 }
 
-pub(super) const TABLE_HEAD: &str = "\
-| Workload    | Client     | M records/s | / best peer | CPU ns/record | Peak RSS MiB |
-|:------------|:-----------|------------:|------------:|--------------:|-------------:|
-";
+/// The fastest peer among the measurements of one workload.
+pub(super) fn best_peer(row: &[Measurement]) -> Option<&Measurement> {
+    let peers = row.iter().filter(|it| it.is_peer);
+    peers.max_by(|a, b| a.records_per_second.total_cmp(&b.records_per_second))
+}
 
-/// The table's rows for the measurements of one workload.
-pub(super) fn rows(measurements: &[Measurement]) -> String {
-    let peers = measurements.iter().filter(|m| m.is_peer);
-    let best = peers.map(|m| m.records_per_second).max_by(f64::total_cmp);
-    let row = |m: &Measurement| {
-        let ratio = best.map(|best| format!("{:.2}", m.records_per_second / best));
-        format!(
-            "| {:11} | {:10} | {:>11} | {:>11} | {:>13} | {:12.0} |\n",
-            m.workload,
-            m.client,
-            three_digits(m.records_per_second / 1e6),
-            ratio.unwrap_or_default(),
-            three_digits(m.cpu_nanos_per_record),
-            m.peak_rss_mib,
-        )
+pub(super) fn rows(all: &[Measurement]) -> impl Iterator<Item = &[Measurement]> {
+    all.chunk_by(|a, b| a.workload == b.workload)
+}
+
+/// Every table, in Markdown.
+pub(super) fn tables(all: &[Measurement]) -> String {
+    let libraries = [
+        "klamm",
+        "klamm-smol",
+        "java",
+        "franz-go",
+        "rdkafka",
+        "barnabas",
+        "floor",
+    ];
+    let (interfaces, tools) = (
+        ["process", "owned", "typed", "stream"],
+        ["klamm-cli", "kcat"],
+    );
+    let rate = |it: &Measurement| it.is_bulk().then(|| it.rate());
+    let cost = |it: &Measurement| it.is_bulk().then(|| it.cost());
+    let both = |it: &Measurement| Some(format!("{} ({})", it.rate(), it.cost()));
+    let pace = |it: &Measurement| (!it.is_bulk()).then(|| it.pace());
+    let start_up = |it: &Measurement| {
+        let is_shown = ["small", "tls", "cli-consume", "cli-produce"].contains(&it.workload);
+        is_shown.then(|| three_digits(it.start_up_millis))
     };
-    measurements.iter().map(row).collect()
+    [
+        (
+            "Millions of records a second",
+            table(all, &libraries, rate, true),
+        ),
+        (
+            "Nanoseconds of CPU a record / peak MiB",
+            table(all, &libraries, cost, false),
+        ),
+        ("Other interfaces", table(all, &interfaces, both, false)),
+        ("The command line", table(all, &tools, both, true)),
+        (
+            "Commits a second; delay in µs, p50 / p99; % of a core / MiB",
+            table(all, &libraries[..6], pace, false),
+        ),
+        (
+            "Milliseconds to the first record",
+            table(all, &[&libraries[..6], &tools].concat(), start_up, false),
+        ),
+    ]
+    .map(|(title, table)| format!("## {title}\n\n{table}"))
+    .join("\n")
+}
+
+/// A column for each of `clients`, and perhaps one for the first one's rate over the best peer's.
+fn table(
+    all: &[Measurement],
+    clients: &[&str],
+    cell: impl Fn(&Measurement) -> Option<String>,
+    with_ratio: bool,
+) -> String {
+    let heads: Vec<_> = (clients.iter().copied())
+        .chain(with_ratio.then_some("Klamm / best peer"))
+        .collect();
+    let mut table = format!(
+        "| Workload | {} |\n|---|{}\n",
+        heads.join(" | "),
+        "--:|".repeat(heads.len())
+    );
+    for row in rows(all) {
+        let find = |client: &str| row.iter().find(|it| it.client == client);
+        let mut cells: Vec<_> = clients.iter().map(|it| find(it).and_then(&cell)).collect();
+        if cells.iter().all(Option::is_none) {
+            continue;
+        }
+        if with_ratio {
+            let ratio = |(ours, best): (&Measurement, &Measurement)| {
+                format!(
+                    "**{:.1}**",
+                    ours.records_per_second / best.records_per_second
+                )
+            };
+            cells.push(find(clients[0]).zip(best_peer(row)).map(ratio));
+        }
+        let cells: Vec<_> = cells.into_iter().map(Option::unwrap_or_default).collect();
+        table += &format!("| `{}` | {} |\n", row[0].workload, cells.join(" | "));
+    }
+    table
 }
 
 fn three_digits(number: f64) -> String {
@@ -82,10 +191,21 @@ fn three_digits(number: f64) -> String {
     format!("{number:.decimals$}")
 }
 
+/// Zero for no passes.
 fn median(passes: &[Pass], figure: fn(&Pass) -> f64) -> f64 {
     let mut figures: Vec<_> = passes.iter().map(figure).collect();
     figures.sort_by(f64::total_cmp);
-    figures[(figures.len() - 1) / 2].midpoint(figures[figures.len() / 2])
+    let upper = figures.get(figures.len() / 2);
+    upper.map_or(0.0, |upper| {
+        upper.midpoint(figures[(figures.len() - 1) / 2])
+    })
+}
+
+/// The first half of the records warms the client up.
+fn percentiles(delays: &[u64]) -> Option<[u64; 2]> {
+    let mut warm = delays[delays.len() / 2..].to_vec();
+    warm.sort_unstable();
+    Some([*warm.get(warm.len() / 2)?, warm[warm.len() * 99 / 100]])
 }
 
 #[cfg(test)]
@@ -94,41 +214,31 @@ mod tests {
     use crate::bench::workload;
 
     /// `tiny` has 48 million records. Starting up takes a second here, and CPU time is half.
-    fn measure(client: Client, checksum: u64, seconds: &[f64]) -> Result<Measurement> {
-        let pass = |seconds: &f64| Pass {
-            records: 48_000_000,
-            checksum,
-            seconds: *seconds,
+    fn measure(client: Client, seconds: &[f64]) -> Measurement {
+        let pass = |&seconds: &f64| Pass {
+            seconds,
             cpu_seconds: seconds / 2.0,
             peak_rss_kib: 2048,
+            ..Pass::default()
         };
-        let passes = Passes {
-            whole_topic: seconds.iter().map(pass).collect(),
-            one_record: vec![pass(&1.0)],
-        };
-        Measurement::new(&workload::all()[0], client, 7, passes)
+        let whole = seconds.iter().map(pass).collect();
+        Measurement::new(&workload::all()[0], client, whole, vec![pass(&1.0)]).unwrap()
     }
 
     #[test]
     fn a_rate_is_the_median_less_start_up_and_is_compared_with_peers_only() {
-        let measurements = [
-            measure(Client::Klamm, 7, &[9.0, 1.5, 2.0]).unwrap(),
-            measure(Client::Java, 7, &[5.0]).unwrap(),
-            measure(Client::Barnabas, 7, &[7.0]).unwrap(),
-        ];
+        let tables = tables(&[
+            measure(Client::Klamm, &[9.0, 1.5, 2.0]),
+            measure(Client::Java, &[5.0]),
+            measure(Client::Barnabas, &[7.0]),
+            measure(Client::Floor, &[1.5]),
+        ]);
 
-        assert_eq!(
-            rows(&measurements).replace(' ', ""),
-            "|tiny|klamm|48.0|4.00|10.4|2|\n\
-             |tiny|java|12.0|1.00|41.7|2|\n\
-             |tiny|barnabas|8.00|0.67|62.5|2|\n"
+        let tables = tables.replace(' ', "");
+        assert!(
+            tables.contains("|`tiny`|48.0||12.0|||8.00|96.0|**4.0**|"),
+            "{tables}"
         );
-    }
-
-    #[test]
-    fn a_wrong_checksum_fails_the_run() {
-        let error = measure(Client::Klamm, 8, &[2.0]).unwrap_err();
-
-        assert!(error.to_string().contains("checksum 8"), "{error}");
+        assert!(tables.contains("|`tiny`|10/2||42/2|"), "{tables}");
     }
 }
