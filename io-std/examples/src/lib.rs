@@ -34,4 +34,5 @@ pub fn running() -> bool {
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/groups.md")]
 #[doc = include_str!("../../../docs/offsets.md")]
+#[doc = include_str!("../../../docs/producing.md")]
 struct Manual;

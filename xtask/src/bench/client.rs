@@ -120,6 +120,10 @@ impl Client {
         }
         let mut build = cargo(&["build", "--release", "--manifest-path=bench/Cargo.toml"]);
         let package = format!("bench-{}", self.program_name());
+        if package.starts_with("bench-klamm") {
+            // Apart, they would each compile the core with features of their own.
+            build.args(["--package=bench-klamm", "--package=bench-klamm-smol"]);
+        }
         step(
             &title,
             build.args(["--target-dir=bench/target", "--package", &package]),
