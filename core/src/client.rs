@@ -45,8 +45,9 @@ pub(crate) trait Client: Send + 'static {
 
     fn take_finished(&mut self) -> Option<(OpId, Result<Value>)>;
 
-    /// Callbacks of the client's own. They run before those of the calls that finish after them.
-    fn take_call(&mut self) -> Option<Call> {
+    /// Callbacks of the client's own, each with how many results it gives. They run before
+    /// those of the calls that finish after them.
+    fn take_call(&mut self) -> Option<(Call, u64)> {
         None
     }
 

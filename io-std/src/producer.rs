@@ -57,6 +57,9 @@ impl Producer {
     #[inline]
     pub fn send(&self, mut record: ProducerRecord<'_>) -> Result<Pending<Receipt>> {
         let mut sending = self.sender.send(&mut record);
+        if wait::is_driver_thread() {
+            sending.mark_as_in_callback();
+        }
         match sending.poll(self.driver.now(), Waker::noop()) {
             Poll::Ready(outcome) => outcome,
             Poll::Pending => self.block_on(sending),

@@ -26,10 +26,8 @@ pub trait Wait<T> {
 
 impl<T: 'static> Wait<T> for Pending<T> {
     fn wait(mut self) -> Result<T> {
-        if IS_DRIVER.get() {
-            return Err(Error::Misuse(
-                "wait() cannot be called in a callback; use then()".into(),
-            ));
+        if is_driver_thread() {
+            return Err(Error::WaitInCallback);
         }
         with_waker(|waker| {
             loop {
@@ -45,6 +43,11 @@ impl<T: 'static> Wait<T> for Pending<T> {
 /// Lends the waker that unparks this thread.
 pub(crate) fn with_waker<T>(block: impl FnOnce(&Waker) -> T) -> T {
     WAKER.with(block)
+}
+
+#[inline]
+pub(crate) fn is_driver_thread() -> bool {
+    IS_DRIVER.get()
 }
 
 pub(crate) fn mark_as_driver_thread() {

@@ -67,7 +67,7 @@ impl Absences {
             if count.is_some() || seen_before.contains(&need.topic) {
                 self.seen.insert(need.topic.clone());
             }
-            if count.is_some_and(|count| need.partition.is_none_or(|index| index < count)) {
+            if count.is_some_and(|count| need.partition.unwrap_or(0) < count) {
                 continue;
             }
             metadata.refresh();

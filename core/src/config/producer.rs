@@ -182,10 +182,10 @@ impl ProduceSettings {
 
     /// Batches in flight for one partition. Without sequence numbers, a retry could fall behind.
     pub(crate) fn window(&self) -> usize {
-        match self.retries() {
+        match self.acks {
             _ if self.is_idempotent() => REMEMBERED_BATCHES,
-            0 => UNANSWERED_IN_FLIGHT,
-            _ => 1,
+            Acks::None => UNANSWERED_IN_FLIGHT,
+            Acks::All | Acks::Leader => 1,
         }
     }
 
@@ -237,7 +237,7 @@ keys! {
         |c, v| value::choice(v).map(|v| c.acks = v);
 
     /// Keeps a retry from writing a record twice. Unset, it is on if `acks` is `all`. Without it, a
-    /// partition that may retry has one batch in flight, which keeps the order.
+    /// partition has one batch in flight, which keeps the order.
     enable_idempotence(bool): "enable.idempotence" = "",
         |c, v| value::optional(v, value::flag).map(|v| c.idempotence = v);
 

@@ -13,7 +13,7 @@ const OUTAGE_PATIENCE: Duration = Duration::from_secs(1);
 /// How a consumer closes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CloseOptions {
-    timeout: Duration,
+    pub(crate) timeout: Duration,
     pub(super) departure: Departure,
 }
 

@@ -255,6 +255,9 @@ pub enum Error {
         /// The partition.
         partition: TopicPartition,
     },
+    /// Blocking there could deadlock. The call goes on, detached.
+    #[error("wait() cannot be called in a callback; use then()")]
+    WaitInCallback,
     /// The call cannot work with these arguments or in this state.
     #[error("{0}")]
     Misuse(String),
@@ -304,6 +307,7 @@ impl Error {
         matches!(
             self,
             Self::MaybeWritten { .. }
+                | Self::WaitInCallback
                 | Self::Timeout { .. }
                 | Self::Unwatched { in_doubt: 1.., .. }
         )

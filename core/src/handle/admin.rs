@@ -150,7 +150,7 @@ impl AdminClient {
     ///
     /// It fails if they take longer, or with the first detached call that failed as a whole.
     pub fn close(&mut self) -> Pending<()> {
-        Pending::start_closing(&self.0.0, Admin::close)
+        Pending::start_closing(&self.0.0, std::time::Duration::MAX, Admin::close)
     }
 }
 

@@ -1,17 +1,15 @@
 //! The calls whose results have yet to be taken: who waits for each, and until when.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::task::Waker;
 use std::time::Duration;
 
+use super::backlog::{Backlog, Held};
 use super::engine::Callback;
 use crate::client::{OpId, Value};
 use crate::{Error, Result, Time};
 
-/// How long closing waits for each callback. One that is stuck must not hang it.
-const CLOSING_PATIENCE: Duration = Duration::from_secs(1);
-
-/// How long any other result waits for the callbacks before it, unless its caller has said.
+/// How long a result waits for the callbacks before it, unless its caller has said.
 const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
@@ -21,26 +19,9 @@ pub(super) struct Calls {
     unarmed: BTreeMap<OpId, Duration>,
     deadlines: BTreeMap<OpId, Time>,
     by_deadline: BTreeSet<(Time, OpId)>,
-    pub(super) callbacks: VecDeque<Callback>,
-    /// How many callbacks have been queued, and how many of those have run.
-    queued: u64,
-    ran: u64,
-    /// The calls whose results come after the callbacks of those that finished before them.
-    behind_callbacks: BTreeSet<OpId>,
-    /// Such results, each with how many callbacks have to have run.
-    held: VecDeque<(u64, OpId, Result<Value>)>,
-    closing: Option<Closing>,
+    pub(super) backlog: Backlog,
     to_wake: Vec<Waker>,
     needs_driver: bool,
-}
-
-/// The call that closes the client, whose result comes after every callback.
-struct Closing {
-    op: OpId,
-    result: Option<Result<Value>>,
-    /// How many callbacks have to have run.
-    after: Option<u64>,
-    until: Option<Time>,
 }
 
 pub(super) type Continuation = Box<dyn FnOnce(Result<Value>) + Send>;
@@ -50,6 +31,15 @@ enum Slot {
     Continued(Continuation),
     Detached,
     Ready(Result<Value>),
+    /// The caller's own timeout, which has not been read, and the call's outcome if that has come
+    /// since. A caller that never reads the one must not lose the other.
+    Overdue(Box<(Error, Option<Result<()>>)>),
+}
+
+impl Slot {
+    fn is_open(&self) -> bool {
+        !matches!(self, Self::Ready(_) | Self::Overdue(_))
+    }
 }
 
 impl Calls {
@@ -77,69 +67,22 @@ impl Calls {
     }
 
     pub(super) fn is_open(&self, op: OpId) -> bool {
-        (self.slots.get(&op)).is_some_and(|slot| !matches!(slot, Slot::Ready(_)))
-    }
-
-    pub(super) fn mark_as_closing(&mut self, op: OpId) {
-        let (result, after, until) = (None, None, None);
-        self.closing = Some(Closing {
-            op,
-            result,
-            after,
-            until,
-        });
-    }
-
-    pub(super) fn mark_as_behind_callbacks(&mut self, op: OpId) {
-        self.behind_callbacks.insert(op);
+        self.slots.get(&op).is_some_and(Slot::is_open)
     }
 
     /// Gives `result` back, unless it has to wait for callbacks.
     pub(super) fn hold(&mut self, op: OpId, result: Result<Value>) -> Option<Result<Value>> {
-        match &mut self.closing {
-            Some(closing) if closing.op == op => closing.result = Some(result),
-            _ if !self.behind_callbacks.remove(&op) => return Some(result),
-            _ => {
-                let has_timeout =
-                    self.unarmed.contains_key(&op) || self.deadlines.contains_key(&op);
-                if self.ran < self.queued && !has_timeout {
-                    self.set_timeout(op, PATIENCE);
-                }
-                self.held.push_back((self.queued, op, result));
-            }
+        let has_timeout = |op| self.unarmed.contains_key(op) || self.deadlines.contains_key(op);
+        match self.backlog.hold(op, result) {
+            Held::No(result) => return Some(result),
+            Held::ForCallbacks if !has_timeout(&op) => self.set_timeout(op, PATIENCE),
+            Held::ForCallbacks | Held::Briefly => {}
         }
         None
     }
 
-    #[inline]
-    pub(super) fn release(&mut self) -> Option<(OpId, Result<Value>)> {
-        let (_, op, result) = self.held.pop_front_if(|(after, ..)| self.ran >= *after)?;
-        Some((op, result))
-    }
-
-    pub(super) fn closing_waits_until(&mut self, now: Time) -> Option<Time> {
-        let closing = self.closing.as_mut()?;
-        let after = *closing.after.get_or_insert(self.queued);
-        let until = *closing.until.get_or_insert(now + CLOSING_PATIENCE);
-        (self.ran < after && now < until).then_some(until)
-    }
-
-    pub(super) fn take_closing(&mut self) -> Option<(OpId, Result<Value>)> {
-        let Closing { op, result, .. } = self.closing.take()?;
-        Some((op, result.unwrap_or(Err(Error::Closed))))
-    }
-
-    pub(super) fn note_callback_ran(&mut self) {
-        self.ran += 1;
-        if let Some(closing) = &mut self.closing {
-            closing.until = None;
-            self.needs_driver |= closing.after.is_some_and(|after| self.ran >= after);
-        }
-    }
-
-    /// There is no driver left to tell us.
-    pub(super) fn stop_waiting_for_callbacks(&mut self) {
-        self.ran = self.queued;
+    pub(super) fn note_ran(&mut self, results: u64) {
+        self.needs_driver |= self.backlog.note_ran(results);
     }
 
     #[inline]
@@ -158,6 +101,7 @@ impl Calls {
 
     /// Starts the timeouts that have been set since the last time, and gives those that are over.
     pub(super) fn take_expired(&mut self, now: Time) -> Vec<OpId> {
+        self.backlog.tell_time(now);
         for (op, timeout) in std::mem::take(&mut self.unarmed) {
             self.disarm(op);
             self.deadlines.insert(op, now + timeout);
@@ -172,10 +116,7 @@ impl Calls {
     }
 
     pub(super) fn unfinished(&self) -> Vec<OpId> {
-        let open = self
-            .slots
-            .iter()
-            .filter(|(_, slot)| !matches!(slot, Slot::Ready(_)));
+        let open = self.slots.iter().filter(|(_, slot)| slot.is_open());
         open.map(|(&op, _)| op).collect()
     }
 
@@ -206,13 +147,30 @@ impl Calls {
         if !has_driver {
             return Some(callback);
         }
-        self.queue(callback);
+        self.queue(callback, 1);
         None
     }
 
     /// Returns a failure that nobody will now see.
     pub(super) fn detach(&mut self, op: OpId) -> Option<Error> {
-        self.replace(op, Slot::Detached)?.err()
+        self.disarm(op);
+        match self.slots.remove(&op)? {
+            Slot::Ready(result) => return result.err(),
+            Slot::Overdue(overdue) if overdue.1.is_some() => return overdue.1?.err(),
+            _ => self.slots.insert(op, Slot::Detached),
+        };
+        None
+    }
+
+    /// The caller has waited as long as it wanted to. The call goes on.
+    pub(super) fn time_out(&mut self, op: OpId, timeout: Error) {
+        let Some(Slot::Awaited(waker)) = self.slots.get_mut(&op) else {
+            self.finish(op, Err(timeout));
+            return;
+        };
+        self.to_wake.extend(waker.take());
+        self.slots.insert(op, Slot::Overdue((timeout, None).into()));
+        self.disarm(op);
     }
 
     /// Returns a failure that nobody will see.
@@ -224,11 +182,11 @@ impl Calls {
                 Slot::Ready(result)
             }
             Slot::Continued(then) => {
-                self.queue(Callback::new(move || then(result)));
+                self.queue(Callback::new(move || then(result)), 1);
                 return None;
             }
             Slot::Detached => return result.err(),
-            // It had timed out, and that is what the caller hears.
+            Slot::Overdue(overdue) => Slot::Overdue((overdue.0, Some(result.map(drop))).into()),
             ready @ Slot::Ready(_) => ready,
         };
         self.slots.insert(op, slot);
@@ -237,10 +195,11 @@ impl Calls {
 
     /// Takes the result if it is there, and otherwise leaves `slot` to wait for it.
     fn replace(&mut self, op: OpId, slot: Slot) -> Option<Result<Value>> {
-        if let Slot::Ready(result) = self.slots.remove(&op)? {
-            return Some(result);
-        }
-        self.slots.insert(op, slot);
+        match self.slots.remove(&op)? {
+            Slot::Ready(result) => return Some(result),
+            Slot::Overdue(overdue) => return Some(Err(overdue.0)),
+            _ => self.slots.insert(op, slot),
+        };
         None
     }
 
@@ -251,9 +210,8 @@ impl Calls {
         }
     }
 
-    pub(super) fn queue(&mut self, callback: Callback) {
-        self.callbacks.push_back(callback);
-        self.queued += 1;
+    pub(super) fn queue(&mut self, callback: Callback, results: u64) {
+        self.backlog.push(callback, results);
         self.needs_driver = true;
     }
 }

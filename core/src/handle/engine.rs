@@ -49,7 +49,7 @@ impl Engine {
                     .map_or(Output::Done, |until| Output::Sleep { until: Some(until) }),
                 sleep => sleep,
             };
-            match (state.calls.callbacks.pop_front(), output) {
+            match (state.calls.backlog.pop(), output) {
                 (Some(callback), _) => Output::Call(self.reporting_back(callback)),
                 (None, Output::Sleep { until }) => match state.client.take_errand() {
                     Some(errand) => Output::Call(self.send_on(errand)),
@@ -92,17 +92,17 @@ impl Engine {
         })
     }
 
-    fn reporting_back(&self, callback: Callback) -> Callback {
+    fn reporting_back(&self, (callback, results): (Callback, u64)) -> Callback {
         /// Also counts a callback that panics, or that the driver drops.
-        struct Report(Arc<Shared<dyn Client>>);
+        struct Report(Arc<Shared<dyn Client>>, u64);
 
         impl Drop for Report {
             fn drop(&mut self) {
-                self.0.with(|state| state.calls.note_callback_ran());
+                self.0.with(|state| state.calls.note_ran(self.1));
             }
         }
 
-        let report = Report(self.shared.clone());
+        let report = Report(self.shared.clone(), results);
         Callback::new(move || {
             let _report = report;
             callback.run();
@@ -124,14 +124,14 @@ impl Drop for Engine {
             state.driver = None;
             state.client.abandon();
             state.collect_results();
-            state.calls.stop_waiting_for_callbacks();
+            let mut callbacks = state.calls.backlog.abandon();
             state.release_results();
             state.finish_closing();
             for op in state.calls.unfinished() {
                 state.finish(op, Err(Error::Closed));
             }
-            state.calls.stop_waiting_for_callbacks();
-            std::mem::take(&mut state.calls.callbacks)
+            callbacks.extend(state.calls.backlog.abandon());
+            callbacks
         });
         callbacks.into_iter().for_each(Callback::run);
     }

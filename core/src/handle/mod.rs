@@ -1,6 +1,7 @@
 //! The only place with a lock or a waker: what the application and the driver hold.
 
 mod admin;
+mod backlog;
 mod calls;
 mod consumer;
 mod engine;

@@ -40,10 +40,11 @@ impl<T: 'static> Pending<T> {
     /// As [`Self::start`], for the call that ends the client.
     pub(super) fn start_closing<C: Client>(
         shared: &Arc<Shared<C>>,
+        timeout: Duration,
         call: impl FnOnce(&mut C, OpId) -> Result<()>,
     ) -> Self {
         Self::open(shared, |state, op| {
-            call(&mut state.client, op).map(|()| state.calls.mark_as_closing(op))
+            call(&mut state.client, op).map(|()| state.calls.backlog.begin_closing(op, timeout))
         })
     }
 
@@ -53,7 +54,7 @@ impl<T: 'static> Pending<T> {
         call: impl FnOnce(&mut C, OpId),
     ) -> Self {
         Self::open(shared, |state, op| {
-            state.calls.mark_as_behind_callbacks(op);
+            state.calls.backlog.put_behind(op);
             call(&mut state.client, op);
             Ok(())
         })
@@ -96,7 +97,7 @@ impl<T: 'static> Pending<T> {
 
     /// Has the driver call `callback` with the result. Callbacks run one at a time, in the order
     /// in which their calls ended, and must not block on another `Pending`. Closing waits for
-    /// those that are left, unless one takes over a second.
+    /// those that are left, unless one takes over a second or its timeout is a second past.
     pub fn then(mut self, callback: impl FnOnce(Result<T>) + Send + 'static) {
         let Some(op) = self.op.take() else {
             return;

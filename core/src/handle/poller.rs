@@ -83,9 +83,9 @@ impl Poller {
     /// leaves the group. Deliveries that are still unfinished are not waited for.
     ///
     /// It fails if one of those commits does, and ends within its timeout either way. Their
-    /// [callbacks](Pending::then) get up to a second each.
+    /// [callbacks](Pending::then) get up to a second more.
     pub fn close(&mut self, options: CloseOptions) -> Pending<()> {
-        Pending::start_closing(self.handle.shared(), |consumer, op| {
+        Pending::start_closing(self.handle.shared(), options.timeout, |consumer, op| {
             consumer.close(op, options)
         })
     }

@@ -12,7 +12,7 @@ use super::shared::{Shared, State};
 use crate::client::OpId;
 use crate::config::Partitioning;
 use crate::producer::{Admission, Hooks, Offer, Placement, Producer};
-use crate::{ProducerConfig, ProducerRecord, ProducerStatus, Receipt, Result, Time};
+use crate::{Error, ProducerConfig, ProducerRecord, ProducerStatus, Receipt, Result, Time};
 
 /// A producer's calls that are the same with every driver. Clones share one producer.
 #[derive(Clone)]
@@ -28,7 +28,7 @@ impl ProducerHandle {
     ///
     /// # Errors
     ///
-    /// [`Error::Unwatched`](crate::Error::Unwatched) if sends have failed whose `Pending` was
+    /// [`Error::Unwatched`] if sends have failed whose `Pending` was
     /// detached or dropped. Each such failure is reported once, to whichever flush or close ends next.
     pub fn flush(&self) -> Pending<()> {
         Pending::start_behind_callbacks(&self.shared, Producer::flush)
@@ -58,6 +58,7 @@ struct Owner {
     handle: ProducerHandle,
     hooks: Arc<Hooks>,
     partitioning: Partitioning,
+    max_block: Duration,
 }
 
 impl Sender {
@@ -73,6 +74,7 @@ impl Sender {
             handle: ProducerHandle { shared },
             hooks,
             partitioning: config.produce.partitioning(),
+            max_block: config.produce.max_block,
         };
         (Self(Arc::new(owner)), engine)
     }
@@ -94,6 +96,7 @@ impl Sender {
             placement,
             since: None,
             wait: None,
+            heeds_callbacks: true,
         }
     }
 
@@ -118,7 +121,7 @@ impl Deref for Sender {
 
 impl Owner {
     fn close(&self, timeout: Duration) -> Pending<()> {
-        Pending::start_closing(&self.handle.shared, |producer, op| {
+        Pending::start_closing(&self.handle.shared, timeout, |producer, op| {
             producer.close(op, timeout)
         })
     }
@@ -148,9 +151,15 @@ pub struct Sending<'a> {
     since: Option<Time>,
     /// The call that ends when another try is worthwhile.
     wait: Option<OpId>,
+    heeds_callbacks: bool,
 }
 
 impl Sending<'_> {
+    /// Says that a callback is the sender. Any other waits while callbacks are far behind.
+    pub fn mark_as_in_callback(&mut self) {
+        self.heeds_callbacks = false;
+    }
+
     /// The record's result to come, once the producer has taken it. Until then `waker` is woken
     /// when it is worth calling again, which is within `max.block.ms`.
     ///
@@ -166,6 +175,7 @@ impl Sending<'_> {
             handle,
             hooks,
             partitioning,
+            ..
         } = self.owner;
         loop {
             match handle.shared.with(|state| self.offer(state, now, waker)) {
@@ -200,12 +210,30 @@ impl Sending<'_> {
             let Some(result) = state.calls.poll(op, waker) else {
                 return Ok((op, Admission::Waiting));
             };
-            result.inspect_err(|_| self.wait = None)?;
+            result.map_err(|error| {
+                self.wait = None;
+                match error {
+                    Error::Timeout { .. } => Error::BufferFull {
+                        cause: Some("callbacks are too far behind".into()),
+                    },
+                    other => other,
+                }
+            })?;
+        }
+        let since = *self.since.get_or_insert(now);
+        if state.calls.backlog.is_crowded() && self.heeds_callbacks && self.wait.is_none() {
+            let op = *self.wait.insert(state.calls.next_op());
+            state.calls.keep(op, Some(waker.clone()));
+            state
+                .calls
+                .set_timeout(op, since + self.owner.max_block - now);
+            state.calls.backlog.add_sender(op);
+            return Ok((op, Admission::Waiting));
         }
         let offer = Offer {
             record: self.record,
             placement: self.placement,
-            since: *self.since.get_or_insert(now),
+            since,
             waited: self.wait.take(),
         };
         let op = state.calls.next_op();

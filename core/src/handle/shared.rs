@@ -56,8 +56,8 @@ impl<C: Client + ?Sized> Shared<C> {
 impl<C: Client + ?Sized> State<C> {
     #[inline]
     pub(super) fn collect_results(&mut self) {
-        while let Some(call) = self.client.take_call() {
-            self.calls.queue(Callback::new(call));
+        while let Some((call, results)) = self.client.take_call() {
+            self.calls.queue(Callback::new(call), results);
         }
         while let Some((op, result)) = self.client.take_finished() {
             if let Some(result) = self.calls.hold(op, result) {
@@ -70,15 +70,17 @@ impl<C: Client + ?Sized> State<C> {
     /// Gives the results whose callbacks have run.
     #[inline]
     pub(super) fn release_results(&mut self) {
-        while let Some((op, result)) = self.calls.release() {
+        while let Some((op, result)) = self.calls.backlog.release() {
             self.finish_last(op, result);
+        }
+        while let Some(op) = self.calls.backlog.release_sender() {
+            self.finish(op, Ok(Box::new(())));
         }
     }
 
-    /// Until when a client that has ended still waits for its callbacks. A program may exit as soon
-    /// as it hears of the end, and they would be lost.
+    /// Until when a client that has ended still waits for its callbacks.
     pub(super) fn await_callbacks(&mut self, now: Time) -> Option<Time> {
-        let until = self.calls.closing_waits_until(now);
+        let until = self.calls.backlog.closing_waits_until(now);
         if until.is_none() {
             self.finish_closing();
         }
@@ -86,18 +88,18 @@ impl<C: Client + ?Sized> State<C> {
     }
 
     pub(super) fn finish_closing(&mut self) {
-        if let Some((op, result)) = self.calls.take_closing() {
+        if let Some((op, result)) = self.calls.backlog.take_closing() {
             self.finish_last(op, result);
         }
     }
 
     /// Finishes a call that answers for those before it. One that has timed out leaves that to the
     /// next.
-    fn finish_last(&mut self, op: OpId, result: Result<Value>) {
+    fn finish_last(&mut self, op: OpId, mut result: Result<Value>) {
         if self.calls.is_open(op) {
-            let result = result.and_then(|value| self.client.take_reported().map(|()| value));
-            self.finish(op, result);
+            result = result.and_then(|value| self.client.take_reported().map(|()| value));
         }
+        self.finish(op, result);
     }
 
     pub(super) fn finish(&mut self, op: OpId, result: Result<Value>) {
@@ -113,7 +115,7 @@ impl<C: Client + ?Sized> State<C> {
                 operation: "waiting for the result",
                 cause: self.client.trouble(),
             };
-            self.finish(op, Err(timeout));
+            self.calls.time_out(op, timeout);
         }
         self.calls.next_deadline()
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 
-use super::batch::{Batch, RecordId};
+use super::batch::{Batch, RecordId, State};
 use super::desk::Desk;
 use super::jobs::{Job, Task};
 use super::partition::Partition;
@@ -85,6 +85,13 @@ impl Accumulator {
 
     pub(super) fn is_empty(&self) -> bool {
         self.desk.live.is_empty()
+    }
+
+    pub(super) fn is_away(&self, name: &TopicPartition, id: RecordId) -> bool {
+        let batch = self
+            .partition(name)
+            .and_then(|it| it.batches.get(it.find(id)?));
+        batch.is_some_and(|batch| matches!(batch.state, State::Away))
     }
 
     pub(super) fn oldest_serial(&self) -> Option<u64> {
@@ -220,10 +227,13 @@ impl Accumulator {
         }
     }
 
+    fn partition(&self, name: &TopicPartition) -> Option<&Partition> {
+        (self.topics.get(&name.topic)?.partitions).get(name.partition as usize)
+    }
+
     fn first_expiry(&self) -> Option<(Time, &TopicPartition)> {
         let (_, name) = self.desk.live.first_key_value()?;
-        let partition = &self.topics.get(&name.topic)?.partitions[name.partition as usize];
-        let opened_at = partition.batches.front()?.opened_at;
+        let opened_at = self.partition(name)?.batches.front()?.opened_at;
         Some((opened_at + self.desk.settings.delivery_timeout, name))
     }
 }

@@ -79,7 +79,13 @@ impl Door {
         };
         let room = (room >= needed).then_some(room);
         let want = match accumulator.append(record, offer.placement, (timestamp, size), room) {
-            Ok(id) => return Ok(Ok(id)),
+            Ok(id) => {
+                if earlier.is_some() && self.is_crowded() {
+                    // The next in line may need the memory of this very batch.
+                    accumulator.desk.note_work(Time::ZERO);
+                }
+                return Ok(Ok(id));
+            }
             Err(Hindrance::Unplaced(count)) => return Ok(Err(Admission::Unplaced(count))),
             Err(Hindrance::Full) => Want::Memory(needed),
             Err(Hindrance::Unknown(partition)) => {
@@ -113,10 +119,8 @@ impl Door {
     }
 
     pub(super) fn grant(&mut self, desk: &Desk, outcomes: &mut Outcomes) {
-        for op in self
-            .waiters
-            .grant(desk.settings.memory.saturating_sub(desk.used))
-        {
+        let free = desk.settings.memory.saturating_sub(desk.used);
+        while let Some(op) = self.waiters.grant(free) {
             outcomes.finish(op, Ok(()));
         }
     }
@@ -129,7 +133,7 @@ impl Door {
     ) {
         let needs: BTreeSet<_> = self.waiters.needs().cloned().collect();
         let absent = self.absences.check(accumulator.desk.now, metadata, needs);
-        self.end(outcomes, |want, _| match want {
+        self.end(outcomes, |want| match want {
             Want::Metadata(need) => {
                 let is_met = need.partition.unwrap_or(0) < accumulator.partition_count(&need.topic);
                 let error = || absent.get(need).cloned().map(Err);
@@ -145,14 +149,14 @@ impl Door {
         trouble: impl Fn() -> Option<String>,
         outcomes: &mut Outcomes,
     ) {
-        self.end(outcomes, |want, deadline| {
-            (now >= deadline).then(|| Err(blocked(want, trouble())))
-        });
+        while let Some((op, want)) = self.waiters.pop_expired(now) {
+            outcomes.finish(op, Err(blocked(&want, trouble())));
+        }
     }
 
     /// Fails those who wait for metadata, and with `all` the others too.
     pub(super) fn fail(&mut self, error: &Error, all: bool, outcomes: &mut Outcomes) {
-        self.end(outcomes, |want, _| {
+        self.end(outcomes, |want| {
             (all || matches!(want, Want::Metadata(_))).then(|| Err(error.clone()))
         });
     }
@@ -161,11 +165,7 @@ impl Door {
         self.waiters.next_deadline()
     }
 
-    fn end(
-        &mut self,
-        outcomes: &mut Outcomes,
-        outcome: impl Fn(&Want, Time) -> Option<Result<()>>,
-    ) {
+    fn end(&mut self, outcomes: &mut Outcomes, outcome: impl Fn(&Want) -> Option<Result<()>>) {
         for (op, result) in self.waiters.end(outcome) {
             outcomes.finish(op, result);
         }

@@ -11,7 +11,7 @@
 
 use bytes::Bytes;
 
-use crate::record::{BatchProducer, BatchWriter};
+use crate::record::{self, BatchProducer, BatchWriter};
 use crate::{Error, Offset, Result, Time};
 
 /// Names a record, and a batch by its first. The order is that in which batches were opened.
@@ -42,6 +42,8 @@ pub(super) struct Batch {
     pub(super) stamp: Option<BatchProducer>,
     /// An attempt may have been written, or may still be on its way.
     pub(super) in_doubt: bool,
+    /// Its only doubt is that of the batch that it was split from.
+    pub(super) inherits_doubt: bool,
     pub(super) failures: usize,
     /// Why the last attempt failed.
     pub(super) trouble: Option<Box<Error>>,
@@ -82,8 +84,19 @@ impl Batch {
             charge: Self::OVERHEAD,
             stamp: None,
             in_doubt: false,
+            inherits_doubt: false,
             failures: 0,
             trouble: None,
+        }
+    }
+
+    /// Stamps a batch that is ready with `next`, and moves that on.
+    pub(super) fn take_stamp(&mut self, next: &mut BatchProducer) {
+        if let State::Ready(bytes) = &mut self.state {
+            *bytes = record::restamp(std::mem::take(bytes), *next);
+            self.stamp = Some(*next);
+            // After the largest number comes 0.
+            next.base_sequence = next.base_sequence.wrapping_add_unsigned(self.count) & i32::MAX;
         }
     }
 

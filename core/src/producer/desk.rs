@@ -137,7 +137,7 @@ impl Desk {
             return;
         };
         self.used -= old.charge;
-        let mut id = old.id;
+        let (mut id, mut stamp) = (old.id, old.stamp);
         for (at, product) in (at..).zip(products) {
             let size = product.bytes.as_ref().map_or(0, |bytes| bytes.len());
             let state = match product.bytes {
@@ -148,6 +148,11 @@ impl Desk {
             };
             let mut batch = Batch::new(id, product.count, old.opened_at, state);
             (batch.plain_size, batch.charge) = (product.plain_size, batch.charge + size);
+            // A batch that may have been written leaves its pieces its place in the sequence.
+            if let Some(stamp) = &mut stamp {
+                batch.take_stamp(stamp);
+                (batch.in_doubt, batch.inherits_doubt) = (true, true);
+            }
             self.used += batch.charge;
             self.live.insert(id, partition.name.clone());
             partition.batches.insert(at, batch);

@@ -421,7 +421,7 @@ impl Client for Producer {
     }
 
     #[inline]
-    fn take_call(&mut self) -> Option<Call> {
+    fn take_call(&mut self) -> Option<(Call, u64)> {
         self.outcomes.take_call()
     }
 

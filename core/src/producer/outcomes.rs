@@ -21,7 +21,7 @@ pub(super) struct Outcomes {
     /// Each waits for the batches up to a serial.
     flushes: VecDeque<(u64, OpId)>,
     finished: VecDeque<(OpId, Result<Value>)>,
-    calls: VecDeque<Call>,
+    calls: VecDeque<(Call, u64)>,
     unwatched: Option<Unwatched>,
     pub(super) written: u64,
     pub(super) failed: u64,
@@ -107,8 +107,10 @@ impl Outcomes {
         if let Some(hooks) = self.hooks.clone() {
             let topic = partition.topic.clone();
             let tell = move |result: &Result<Receipt>| hooks.acknowledge(&topic, result.as_ref());
-            self.calls
-                .push_back(Box::new(move || heard.iter().for_each(tell)));
+            self.calls.push_back((
+                Box::new(move || heard.iter().for_each(tell)),
+                batch.count.into(),
+            ));
         }
         match outcome {
             Ok(_) => self.written += u64::from(batch.count),
@@ -171,7 +173,7 @@ impl Outcomes {
     }
 
     #[inline]
-    pub(super) fn take_call(&mut self) -> Option<Call> {
+    pub(super) fn take_call(&mut self) -> Option<(Call, u64)> {
         self.calls.pop_front()
     }
 

@@ -46,6 +46,7 @@ pub(super) struct Partition {
     backoff: Backoff,
     /// The last batch that has been sent. Only those up to it have anything to sort out.
     sent_through: u64,
+    last_written: RecordId,
     /// The next batch's stamp.
     next_stamp: Option<BatchProducer>,
     is_broken: bool,
@@ -64,6 +65,7 @@ impl Partition {
             trusted_until: Time::ZERO,
             backoff,
             sent_through: 0,
+            last_written: RecordId::default(),
             next_stamp: None,
             is_broken: false,
             hole: None,
@@ -115,7 +117,7 @@ impl Partition {
         let State::Ready(bytes) = batch.take_state() else {
             unreachable!("it was ready a moment ago");
         };
-        batch.state = State::InFlight(bytes.clone());
+        (batch.state, batch.inherits_doubt) = (State::InFlight(bytes.clone()), false);
         self.sent_through = self.sent_through.max(batch.id.serial);
         self.in_flight += 1;
         Some(bytes)
@@ -181,12 +183,8 @@ impl Partition {
             let sent = self.sent().count();
             self.batches.range_mut(..sent).for_each(|b| b.stamp = None);
         }
-        let (batch, next) = (&mut self.batches[at], self.next_stamp.as_mut()?);
-        if let (None, State::Ready(bytes)) = (batch.stamp, &mut batch.state) {
-            *bytes = record::restamp(std::mem::take(bytes), *next);
-            batch.stamp = Some(*next);
-            // After the largest number comes 0.
-            next.base_sequence = next.base_sequence.wrapping_add_unsigned(batch.count) & i32::MAX;
+        if self.batches[at].stamp.is_none() {
+            self.batches[at].take_stamp(self.next_stamp.as_mut()?);
         }
         Some(())
     }
@@ -200,6 +198,14 @@ impl Partition {
             (written.log_append_time).take_if(|time| Some(*time) == record::max_timestamp(bytes));
         }
         batch.state = State::Settled(Ok(written));
+        let id = batch.id;
+        self.last_written = self.last_written.max(id);
+
+        // The broker has taken a piece, so it has not got the whole and can no longer take it.
+        let is_sibling = |batch: &&mut Batch| batch.id.serial == id.serial && batch.inherits_doubt;
+        for piece in self.batches.range_mut(at + 1..).take_while(is_sibling) {
+            (piece.in_doubt, piece.inherits_doubt) = (false, false);
+        }
     }
 
     fn recover(&mut self, at: usize, failure: Failure, rules: Rules) -> Option<Task> {
@@ -211,7 +217,6 @@ impl Partition {
         batch.state = State::Ready(bytes.clone());
         batch.in_doubt |= failure.in_doubt;
 
-        // Pieces of a batch that may have been written could repeat it.
         let pieces = match remedy {
             Remedy::Resequence if batch.stamp.is_some() => {
                 self.resequence(at, error, rules);
@@ -221,9 +226,10 @@ impl Partition {
                 self.retry(at, error, rules);
                 return None;
             }
-            _ if batch.in_doubt => None,
-            Remedy::Halve => Piece::halves(batch.count),
-            Remedy::Remove(culprits) => Piece::around(batch.count, culprits),
+            // Only their sequence numbers keep the pieces from repeating what was written.
+            _ if batch.in_doubt && batch.stamp.is_none() => None,
+            Remedy::Remove(culprits) if !batch.in_doubt => Piece::around(batch.count, culprits),
+            Remedy::Halve | Remedy::Remove(_) => Piece::halves(batch.count),
             Remedy::Resequence | Remedy::None => None,
         };
         // The refusal was of these bytes, so what is left of the partition need not wait.
@@ -232,9 +238,10 @@ impl Partition {
             self.fail(at, error);
             return None;
         };
-        self.leave_sequence(at);
-        let batch = &mut self.batches[at];
-        batch.state = State::Away;
+        if !self.batches[at].in_doubt {
+            self.leave_sequence(at);
+        }
+        self.batches[at].state = State::Away;
         Some(Task::Split(bytes, pieces))
     }
 
@@ -283,9 +290,10 @@ impl Partition {
         if self.next_stamp.is_none() {
             return;
         }
-        let is_written = |(_, batch): &(_, &Batch)| matches!(batch.state, State::Settled(Ok(_)));
-        let last_written = self.sent().enumerate().filter(is_written).last();
-        for at in 0..last_written.map_or(0, |(at, _)| at) {
+        for at in 0..self
+            .batches
+            .partition_point(|batch| batch.id < self.last_written)
+        {
             if self.batches[at].is_waiting() && !self.batches[at].in_doubt {
                 let code = ResponseError::OutOfOrderSequenceNumber;
                 let why = Some("the broker took later records first");

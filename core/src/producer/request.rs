@@ -154,19 +154,20 @@ fn choose(
     mut room: usize,
     accumulator: &mut Accumulator,
 ) -> Option<Vec<(TopicPartition, RecordId)>> {
-    let outlet = accumulator.desk.schedule.outlet(broker);
+    let mut awaited = std::mem::take(&mut accumulator.desk.schedule.outlet(broker).awaited);
     // Sealing newcomers as well could put the request off again and again.
-    let seals = !outlet.is_gathering;
-    let (mut chosen, mut is_gathering, mut from) = (Vec::new(), false, RecordId::default());
-    while let Some((&id, name)) = (accumulator
-        .desk
-        .schedule
-        .outlet(broker)
-        .listed
-        .range(from..))
-    .next()
+    let seals = awaited.is_empty();
+    while awaited
+        .pop_if(|(name, id)| !accumulator.is_away(name, *id))
+        .is_some()
+    {}
+
+    let (mut chosen, mut from, is_worth_a_look) =
+        (Vec::new(), RecordId::default(), awaited.is_empty());
+    while is_worth_a_look
+        && let Some((id, name)) = accumulator.desk.schedule.outlet(broker).first_from(from)
     {
-        let (name, is_first) = (name.clone(), chosen.is_empty());
+        let is_first = chosen.is_empty();
         from = id.plus(1);
         let fits = accumulator.with(&name, |partition, desk| {
             let at = partition.find(id)?;
@@ -179,7 +180,9 @@ fn choose(
             let left = room.checked_sub(size + ENTRY_FRAMING + name.topic.len());
             room = left.or(is_first.then_some(0))?;
             desk.seal(partition, at);
-            is_gathering |= matches!(partition.batches[at].state, State::Away);
+            if matches!(partition.batches[at].state, State::Away) {
+                awaited.push((name.clone(), id));
+            }
             chosen.push((name.clone(), id));
             Some(true)
         });
@@ -187,8 +190,9 @@ fn choose(
             break;
         }
     }
-    accumulator.desk.schedule.outlet(broker).is_gathering = is_gathering;
-    (!is_gathering).then_some(chosen)
+    let is_complete = awaited.is_empty();
+    accumulator.desk.schedule.outlet(broker).awaited = awaited;
+    is_complete.then_some(chosen)
 }
 
 /// A broker that no longer leads says who does (KIP-951), which saves waiting for a refresh.

@@ -32,14 +32,19 @@ pub(super) struct Schedule {
 #[derive(Default)]
 pub(super) struct Outlet {
     /// Oldest batch first, so that a request that cannot hold them all starves nobody.
-    pub(super) listed: BTreeMap<RecordId, TopicPartition>,
+    listed: BTreeMap<RecordId, TopicPartition>,
     dues: BTreeSet<(Time, RecordId)>,
     pub(super) in_flight: usize,
-    /// The next request's batches have been sealed, and it waits for their compression.
-    pub(super) is_gathering: bool,
+    /// The batches of the next request that went away to be compressed, oldest first.
+    pub(super) awaited: Vec<(TopicPartition, RecordId)>,
 }
 
 impl Outlet {
+    pub(super) fn first_from(&self, from: RecordId) -> Option<(RecordId, TopicPartition)> {
+        let (&id, partition) = self.listed.range(from..).next()?;
+        Some((id, partition.clone()))
+    }
+
     pub(super) fn due_at(&self) -> Option<Time> {
         self.dues.first().map(|&(due, _)| due)
     }

@@ -1,6 +1,6 @@
 //! Sends that wait for metadata or for memory.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::Time;
 use crate::client::OpId;
@@ -19,7 +19,11 @@ pub(super) enum Want {
 pub(super) struct Waiters {
     /// Oldest first, each with when it gives up.
     all: BTreeMap<OpId, (Want, Time)>,
+    deadlines: BTreeSet<(Time, OpId)>,
+    /// Those who want memory, and have yet to be granted it.
+    in_line: BTreeSet<OpId>,
     claimed: usize,
+    granted: usize,
 }
 
 impl Want {
@@ -33,14 +37,28 @@ impl Want {
 
 impl Waiters {
     pub(super) fn insert(&mut self, op: OpId, want: Want, deadline: Time) {
-        self.claimed += want.bytes();
+        if let Want::Memory(bytes) = want {
+            self.claimed += bytes;
+            self.in_line.insert(op);
+        }
+        self.deadlines.insert((deadline, op));
         self.all.insert(op, (want, deadline));
     }
 
     pub(super) fn remove(&mut self, op: OpId) -> Option<Want> {
-        let (want, _) = self.all.remove(&op)?;
+        let (want, deadline) = self.all.remove(&op)?;
+        self.deadlines.remove(&(deadline, op));
+        self.in_line.remove(&op);
         self.claimed -= want.bytes();
+        if let Want::Granted(bytes) = want {
+            self.granted -= bytes;
+        }
         Some(want)
+    }
+
+    pub(super) fn pop_expired(&mut self, now: Time) -> Option<(OpId, Want)> {
+        let &(_, op) = self.deadlines.first().filter(|&&(at, _)| now >= at)?;
+        Some((op, self.remove(op)?))
     }
 
     /// The memory that is spoken for.
@@ -55,32 +73,24 @@ impl Waiters {
         })
     }
 
-    /// Sets `free` memory aside for as many as it serves, and gives those who have yet to be told.
-    pub(super) fn grant(&mut self, mut free: usize) -> Vec<OpId> {
-        let mut granted = Vec::new();
-        for (&op, (want, _)) in &mut self.all {
-            let Some(left) = free.checked_sub(want.bytes()) else {
-                break;
-            };
-            free = left;
-            if let Want::Memory(bytes) = *want {
-                *want = Want::Granted(bytes);
-                granted.push(op);
-            }
-        }
-        granted
+    /// Sets memory aside for the first in line, if there is enough of `free` left.
+    pub(super) fn grant(&mut self, free: usize) -> Option<OpId> {
+        let (want, _) = self.all.get_mut(self.in_line.first()?)?;
+        let bytes = Some(want.bytes()).filter(|bytes| self.granted + bytes <= free)?;
+        *want = Want::Granted(bytes);
+        self.granted += bytes;
+        self.in_line.pop_first()
     }
 
     /// Removes those for whom `outcome` has one.
-    pub(super) fn end<T>(&mut self, outcome: impl Fn(&Want, Time) -> Option<T>) -> Vec<(OpId, T)> {
-        let all = self.all.iter();
-        let ended = all.filter_map(|(&op, (want, deadline))| Some((op, outcome(want, *deadline)?)));
+    pub(super) fn end<T>(&mut self, outcome: impl Fn(&Want) -> Option<T>) -> Vec<(OpId, T)> {
+        let ended = (self.all.iter()).filter_map(|(&op, (want, _))| Some((op, outcome(want)?)));
         let ended: Vec<_> = ended.collect();
         ended.iter().for_each(|&(op, _)| _ = self.remove(op));
         ended
     }
 
     pub(super) fn next_deadline(&self) -> Option<Time> {
-        self.all.values().map(|&(_, deadline)| deadline).min()
+        self.deadlines.first().map(|&(at, _)| at)
     }
 }

@@ -24,6 +24,7 @@ pub(super) fn all() -> Vec<Scenario> {
         Scenario::new(a_record_that_the_topic_refuses_fails_alone).kafka_only(),
         Scenario::new(an_unwatched_failure_surfaces_once_from_flush_or_close),
         Scenario::new(a_flush_that_was_given_up_leaves_its_failures_to_the_next),
+        Scenario::new(a_timeout_that_nobody_read_hides_no_failure).sim_only(),
         Scenario::new(a_deadline_says_which_records_may_have_been_written),
         Scenario::new(a_refused_producer_id_is_named),
         Scenario::new(a_broker_that_lacks_a_feature_is_named),
@@ -85,7 +86,8 @@ fn a_topic_without_partitions_acknowledges_nothing(world: &World) {
     let producer = world
         .reader()
         .via(&relay)
-        .set("max.block.ms", 1000)
+        .set("retry.backoff.max.ms", 100)
+        .set("max.block.ms", 2000)
         .producer();
 
     let error = producer
@@ -93,6 +95,7 @@ fn a_topic_without_partitions_acknowledges_nothing(world: &World) {
         .unwrap_err();
 
     assert!(matches!(error, Error::NoMetadata { .. }), "{error}");
+    assert!(relay.requests(api::METADATA) > 2, "it stopped asking");
 }
 
 fn an_unreachable_broker_is_named(world: &World) {
@@ -203,6 +206,31 @@ fn a_flush_that_was_given_up_leaves_its_failures_to_the_next(world: &World) {
     relay.heal();
 
     assert_says(&next.wait().unwrap_err(), &["MESSAGE_TOO_LARGE"]);
+}
+
+fn a_timeout_that_nobody_read_hides_no_failure(world: &World) {
+    let (topic, relay) = (world.topic_set(1, SMALL_LIMIT), world.relay());
+    let producer = world.reader().via(&relay).producer();
+    hold(&relay, api::PRODUCE);
+    let doomed = || ProducerRecord::to(&topic).value(noise(3000));
+    let [at_once, early, late] = [(); 3].map(|()| producer.send(doomed()).unwrap());
+    drop(send(&producer, &topic, 0..100));
+
+    at_once.timeout(ms(1)).detach();
+    let (early, late) = (early.timeout(ms(1)), late.timeout(ms(1)));
+    producer.flush().timeout(ms(50)).wait().unwrap_err();
+    drop(early);
+    relay.heal();
+    wait_until("all three have failed", || {
+        producer.status().records_failed == 3
+    });
+    drop(late);
+
+    let error = producer.close().unwrap_err();
+    assert!(
+        matches!(error, Error::Unwatched { count: 3, .. }),
+        "{error}"
+    );
 }
 
 fn a_full_buffer_holds_a_send_until_there_is_room(world: &World) {

@@ -22,6 +22,7 @@ pub(super) fn all() -> Vec<Scenario> {
         Scenario::new(a_refusal_after_the_append_is_answered_with_the_same_bytes),
         Scenario::new(a_recognised_retry_keeps_each_records_own_timestamp),
         Scenario::new(batches_behind_a_refused_one_are_renumbered_in_order),
+        Scenario::new(a_batch_in_doubt_is_split_without_risk_of_a_repeat),
         Scenario::new(the_last_epoch_is_followed_by_a_new_producer_id),
         Scenario::new(without_retries_a_lost_reply_is_reported),
         Scenario::new(a_forgotten_topics_new_records_are_not_taken_for_retries),
@@ -192,6 +193,37 @@ fn batches_behind_a_refused_one_are_renumbered_in_order(world: &World) {
     leave_a_hole(&unbatched(world, &relay), &relay, &topic, 0);
 
     assert_eq!(logged(world, &topic), range(0..10));
+}
+
+fn a_batch_in_doubt_is_split_without_risk_of_a_repeat(world: &World) {
+    use ResponseError::{MessageTooLarge, RequestTimedOut};
+    let send_in_one_batch = |topic: &str, codes: Vec<ResponseError>| {
+        let relay = world.relay();
+        answer_with(&relay, codes);
+        let producer = world
+            .reader()
+            .via(&relay)
+            .set("linger.ms", 100_000)
+            .producer();
+        let sends = send(&producer, topic, 0..500);
+        producer.flush().wait().unwrap();
+        sends
+    };
+
+    let never_written = world.topic_set(1, &[("max.message.bytes", "2000")]);
+    let sends = send_in_one_batch(&never_written, vec![RequestTimedOut]);
+    assert_eq!(acknowledged(sends), range(0..500));
+    assert_eq!(logged(world, &never_written), range(0..500));
+
+    // As if the limit had been lowered between the attempts.
+    let written = world.topic(1);
+    let sends = send_in_one_batch(&written, vec![RequestTimedOut, MessageTooLarge]);
+    assert!(
+        results(sends)
+            .into_iter()
+            .all(|it| it.unwrap_err().may_be_written())
+    );
+    assert_eq!(logged(world, &written), range(0..500));
 }
 
 fn the_last_epoch_is_followed_by_a_new_producer_id(world: &World) {

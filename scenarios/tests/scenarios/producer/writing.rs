@@ -1,5 +1,6 @@
 //! What is sent is what is stored, and the sender hears of it.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
@@ -11,7 +12,7 @@ use klamm_testkit::Record;
 use klamm_testkit::proxy::api;
 
 use super::{acknowledged, logged, noise, results, send};
-use crate::support::{now_millis, range};
+use crate::support::{assert_says, now_millis, range};
 
 /// A `linger.ms` that no scenario waits out.
 const NEVER: u32 = 100_000;
@@ -33,6 +34,9 @@ pub(super) fn all() -> Vec<Scenario> {
             .sim_only()
             .one_driver(),
         Scenario::new(interceptors_change_records_and_hear_outcomes_in_order).one_driver(),
+        Scenario::new(slow_callbacks_hold_sends_back_and_do_not_hold_up_close)
+            .sim_only()
+            .one_driver(),
         Scenario::new(a_dropped_producer_sends_what_is_left).sim_only(),
         Scenario::new(an_unwatched_send_allocates_nothing).sim_only(),
     ]
@@ -240,6 +244,31 @@ fn a_panicking_callback_holds_nothing_up(world: &World) {
     }
 
     producer.flush().timeout(ms(30_000)).wait().unwrap();
+}
+
+fn slow_callbacks_hold_sends_back_and_do_not_hold_up_close(world: &World) {
+    let topic = world.topic(1);
+    let setup = world
+        .reader()
+        .set("buffer.memory", 100_000)
+        .set("max.block.ms", 2000);
+    let producer = setup.producer();
+    let is_over = Arc::new(AtomicBool::new(false));
+
+    let refusal = (0..100_000).find_map(|_| {
+        let is_over = is_over.clone();
+        let dawdle = move |_| {
+            if !is_over.load(Ordering::Relaxed) {
+                thread::sleep(ms(100));
+            }
+        };
+        let sent = producer.send(ProducerRecord::to(&topic));
+        sent.map(|pending| pending.then(dawdle)).err()
+    });
+
+    assert_says(&refusal.unwrap(), &["callbacks are too far behind"]);
+    producer.close_within(ms(100)).unwrap();
+    is_over.store(true, Ordering::Relaxed);
 }
 
 struct Stamp(&'static str, Arc<Mutex<Vec<String>>>);
