@@ -67,6 +67,7 @@ mod sasl;
 mod time;
 mod tls;
 mod topic;
+pub mod typed;
 pub mod wire;
 
 pub use self::api::*;
@@ -108,5 +109,6 @@ pub mod api {
     pub use crate::time::Time;
     pub use crate::tls::TlsFault;
     pub use crate::topic::{Topic, TopicId, TopicPartition};
+    pub use crate::typed;
     pub use crate::wire::{Api, BrokerId};
 }

@@ -1,5 +1,6 @@
 //! Fetches and builds what tests run, once, into a cache.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
@@ -7,11 +8,16 @@ use std::process::Command;
 use std::{env, ffi::OsString};
 
 use anyhow::{Context, Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::DEFAULT_VERSION;
 
 /// The variable that names another cache directory than `target/kafka`.
 pub const CACHE_VAR: &str = "KLAMM_CACHE";
+
+const DEPENDENCY_PLUGIN: &str = "org.apache.maven.plugins:maven-dependency-plugin:3.11.0";
+
+const AVRO_VERSION: &str = "1.12.0";
 
 /// Flags for a JVM that starts quickly and stays small, at the cost of peak speed.
 pub(crate) const LIGHT_JVM: [&str; 4] = [
@@ -43,21 +49,22 @@ pub fn kafka_jars(version: &str) -> Result<PathBuf> {
     );
     cached(&format!("kafka-{version}"), |dir| {
         eprintln!("Fetching Kafka {version} from Maven Central");
-        let mut output = OsString::from("-DoutputDirectory=");
-        output.push(dir);
-        run(Command::new("mvn")
-            .args(["--batch-mode", "--quiet", "--file"])
+        run(maven(dir)
+            .arg("--file")
             .arg(repository().join("testkit/java/pom.xml"))
             .arg(format!("-Dkafka.version={version}"))
             // Leaves slf4j-simple as the one logger of every version.
             .arg("-DexcludeArtifactIds=slf4j-reload4j,slf4j-log4j12")
-            .arg(output)
-            .arg("org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies"))
+            .arg(format!("{DEPENDENCY_PLUGIN}:copy-dependencies")))
     })
 }
 
 /// Compiles the Java files in `sources` against the Java client, and gives the classes' directory.
 pub fn java_classes(sources: &Path) -> Result<PathBuf> {
+    compile(sources, None)
+}
+
+fn compile(sources: &Path, library: Option<PathBuf>) -> Result<PathBuf> {
     let mut files = list(sources)?;
     files.retain(|file| file.extension().is_some_and(|ext| ext == "java"));
     let mut jars = list(&kafka_jars(DEFAULT_VERSION)?)?;
@@ -65,6 +72,7 @@ pub fn java_classes(sources: &Path) -> Result<PathBuf> {
         let name = jar.file_name().unwrap_or_default().to_string_lossy();
         name.starts_with("kafka-clients") || name.starts_with("jackson-")
     });
+    jars.extend(library);
     cached(&format!("classes-{}", fingerprint(&files)?), |dir| {
         run(Command::new("javac")
             .args(["-Xlint:all", "-Werror", "--release", "17", "-proc:none"])
@@ -91,6 +99,44 @@ pub fn java(version: &str, sources: &Path) -> Result<Command> {
 /// A `java` command with a Kafka release and the testkit's own classes.
 pub(crate) fn testkit_java(version: &str) -> Result<Command> {
     java(version, &repository().join("testkit/java"))
+}
+
+/// What Kafka's serializers and Java's Avro library make of the samples in `Formats.java`, by name.
+pub fn java_formats() -> Result<BTreeMap<String, Vec<u8>>> {
+    let avro = cached(&format!("avro-{AVRO_VERSION}"), |dir| {
+        run(maven(dir)
+            .arg(format!("-Dartifact=org.apache.avro:avro:{AVRO_VERSION}"))
+            .arg(format!("{DEPENDENCY_PLUGIN}:copy")))
+    })?;
+    let avro = avro.join(format!("avro-{AVRO_VERSION}.jar"));
+    let sources = repository().join("testkit/java/formats");
+    let classes = compile(&sources, Some(avro.clone()))?;
+    let class_path = env::join_paths([classes, avro, kafka_jars(DEFAULT_VERSION)?.join("*")])?;
+    let mut java = Command::new("java");
+    let output = java
+        .args(LIGHT_JVM)
+        .arg("-cp")
+        .arg(class_path)
+        .arg("Formats")
+        .output()?;
+    ensure!(output.status.success(), "{output:?}");
+    let samples = String::from_utf8(output.stdout)?;
+    // The JVM prints its own warnings to standard output.
+    let samples = samples
+        .lines()
+        .filter_map(|line| line.strip_prefix("sample ")?.split_once(' '));
+    samples
+        .map(|(name, bytes)| Ok((name.to_owned(), BASE64_STANDARD.decode(bytes)?)))
+        .collect()
+}
+
+/// Maven, told to put what it fetches in `dir`.
+fn maven(dir: &Path) -> Command {
+    let mut output = OsString::from("-DoutputDirectory=");
+    output.push(dir);
+    let mut maven = Command::new("mvn");
+    maven.args(["--batch-mode", "--quiet"]).arg(output);
+    maven
 }
 
 /// The interpreter of a virtual environment with confluent-kafka, ruff and mypy.

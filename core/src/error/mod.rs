@@ -146,7 +146,32 @@ pub enum Error {
         corruption: Corruption,
     },
 
+    /// A record's key or value is not in the format that it was read with.
+    #[error("cannot decode the {part} at offset {offset} of {partition}: {detail}")]
+    #[non_exhaustive]
+    Undecodable {
+        /// The record's partition.
+        partition: TopicPartition,
+        /// The record's offset.
+        offset: Offset,
+        /// `key` or `value`.
+        part: &'static str,
+        /// What is wrong with it.
+        detail: String,
+    },
+
     // Producing.
+    /// A format cannot express a key or a value.
+    #[error("cannot encode the {part} of a record for topic {topic:?}: {detail}")]
+    #[non_exhaustive]
+    Unencodable {
+        /// Where it was to go.
+        topic: Topic,
+        /// `key` or `value`.
+        part: &'static str,
+        /// What is wrong with it.
+        detail: String,
+    },
     /// The record is in no log, so sending it again cannot repeat it.
     #[error("not written to {partition}: {cause}")]
     #[non_exhaustive]
@@ -331,6 +356,7 @@ impl Error {
             | Self::NoOffset { partition }
             | Self::OutOfRange { partition, .. }
             | Self::Corrupt { partition, .. }
+            | Self::Undecodable { partition, .. }
             | Self::NotWritten { partition, .. }
             | Self::MaybeWritten { partition, .. }
             | Self::Rebalanced { partition }

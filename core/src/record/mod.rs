@@ -44,7 +44,7 @@ mod output;
 mod scan;
 mod slice;
 mod split;
-mod varint;
+pub(crate) mod varint;
 mod view;
 mod writer;
 

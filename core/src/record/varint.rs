@@ -7,7 +7,7 @@ use bytes::BufMut;
 const MAX_LEN: usize = 10;
 
 #[inline(always)]
-pub(super) fn read(bytes: &mut &[u8]) -> Option<i64> {
+pub(crate) fn read(bytes: &mut &[u8]) -> Option<i64> {
     let zigzag = read_zigzag(bytes)?;
     Some((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
 }

@@ -13,6 +13,7 @@ mod refusals;
 mod reset;
 mod support;
 mod trouble;
+mod typed;
 mod unfinished;
 
 fn main() -> std::process::ExitCode {
@@ -28,6 +29,7 @@ fn main() -> std::process::ExitCode {
         fetch::all(),
         refusals::all(),
         admin::all(),
+        typed::all(),
         cluster::all(),
         producer::all(),
     ];
