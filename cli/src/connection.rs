@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use klamm_std::ConsumerConfig;
 use klamm_std::config::Builder;
 
 #[derive(Args)]
@@ -22,11 +21,8 @@ pub(crate) struct Connection {
 
 impl Connection {
     /// The files' settings, overridden by -X, overridden by -b.
-    pub(crate) fn config(&self) -> Result<Builder<ConsumerConfig>> {
-        let mut config = self
-            .files
-            .iter()
-            .try_fold(ConsumerConfig::builder(), Builder::file)?;
+    pub(crate) fn config<T>(&self, defaults: Builder<T>) -> Result<Builder<T>> {
+        let mut config = self.files.iter().try_fold(defaults, Builder::file)?;
         for setting in &self.settings {
             // The text is not repeated in the error, because it may be a password.
             let (key, value) = setting.split_once('=').context("-X takes KEY=VALUE")?;

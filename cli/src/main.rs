@@ -3,15 +3,20 @@
 mod connection;
 mod consume;
 mod demo;
+mod ending;
+mod offsets;
+mod produce;
+mod report;
 mod sim;
+mod topics;
 
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
 
 use clap::{ArgAction, Parser, Subcommand};
 use tracing::Level;
 
-/// A command line for Apache Kafka. Records go to stdout, and everything else to stderr.
+/// A command line for Apache Kafka. Records and tables go to stdout, and everything else to stderr.
 #[derive(Parser)]
 #[command(name = "klamm", version)]
 struct Arguments {
@@ -26,6 +31,12 @@ struct Arguments {
 enum Command {
     /// Print the records of topics
     Consume(consume::Consume),
+    /// Write each line of stdin as a record
+    Produce(produce::Produce),
+    /// List, describe, create, grow or delete topics
+    Topics(topics::Topics),
+    /// Show a group's committed offset, the end and the lag of each partition
+    Offsets(offsets::Offsets),
     /// Serve a simulated cluster on loopback
     Sim(sim::Sim),
     /// Kill a consumer and watch another take over, with no broker to install
@@ -49,6 +60,9 @@ fn main() -> ExitCode {
 
     let outcome = match arguments.command {
         Command::Consume(consume) => consume.run(),
+        Command::Produce(produce) => produce.run(),
+        Command::Topics(topics) => topics.run(),
+        Command::Offsets(offsets) => offsets.run(),
         Command::Sim(sim) => sim.run(),
         Command::Demo => demo::run(),
         Command::DemoWorker(worker) => worker.run(),
@@ -56,8 +70,7 @@ fn main() -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            // With stderr closed too, the exit code is all that is left.
-            _ = writeln!(io::stderr(), "klamm: {error:#}");
+            report::complain(error);
             ExitCode::FAILURE
         }
     }

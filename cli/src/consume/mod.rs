@@ -1,23 +1,25 @@
 //! `klamm consume`.
 
 mod format;
+mod meter;
 mod printer;
 mod start;
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
-use std::thread;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use clap::Args;
-use klamm_std::{Consumer, TopicPartition, Wait};
+use klamm_std::{Consumer, ConsumerConfig, TopicPartition, Wait};
 
 use self::format::Format;
+use self::meter::Meter;
 use self::printer::{Printer, Progress};
 use self::start::Start;
 use crate::connection::Connection;
+use crate::ending::{self, Ending};
 
 /// How soon a signal is noticed.
 const POLL_TIMEOUT: Duration = Duration::from_millis(50);
@@ -56,11 +58,6 @@ pub(crate) struct Consume {
     json: bool,
 }
 
-enum Ending {
-    Signal,
-    Finished(Result<()>),
-}
-
 /// The main thread takes the consumer to close it, even while a write blocks the other.
 struct Session {
     consumer: Mutex<Option<Consumer>>,
@@ -70,24 +67,16 @@ struct Session {
 impl Consume {
     pub(crate) fn run(self) -> Result<()> {
         let group = self.group.iter().map(|group| ("group.id", group));
-        let config = self.connection.config()?.pairs(group).build()?;
+        let config = self.connection.config(ConsumerConfig::builder())?;
+        let config = config.pairs(group).build()?;
         let in_group = config.group_id().is_some();
         let session = Arc::new(Session {
             consumer: Mutex::new(Some(Consumer::new(config)?)),
             stopping: AtomicBool::new(false),
         });
 
-        let (finished, endings) = mpsc::channel();
-        let signalled = finished.clone();
-        ctrlc::set_handler(move || _ = signalled.send(Ending::Signal))?;
         let reading = session.clone();
-        thread::spawn(move || {
-            let reader = thread::spawn(move || self.read(&reading, in_group));
-            let outcome = reader
-                .join()
-                .unwrap_or_else(|_| Err(anyhow!("the reader panicked")));
-            _ = finished.send(Ending::Finished(outcome));
-        });
+        let endings = ending::watch(move || self.read(&reading, in_group))?;
 
         let mut ending = endings.recv()?;
         if let Ending::Signal = ending {
@@ -126,6 +115,7 @@ impl Consume {
             start: self.offset,
             remaining: self.count.unwrap_or(usize::MAX),
             exit_at_end: self.exit,
+            meter: self.exit.then(Meter::if_watched).flatten(),
             progress: Progress::default(),
         };
         if in_group && self.partition.is_none() {

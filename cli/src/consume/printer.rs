@@ -9,6 +9,7 @@ use klamm_std::{ConsumerHandle, Event, MemberState, Records, TopicPartition};
 use tracing::warn;
 
 use super::format::Format;
+use super::meter::Meter;
 use super::start::Start;
 
 pub(super) struct Printer {
@@ -17,6 +18,7 @@ pub(super) struct Printer {
     pub(super) start: Start,
     pub(super) remaining: usize,
     pub(super) exit_at_end: bool,
+    pub(super) meter: Option<Meter>,
     pub(super) progress: Progress,
 }
 
@@ -110,6 +112,9 @@ impl Printer {
             }
         }
         self.remaining -= count;
+        if let Some(meter) = &mut self.meter {
+            meter.advance(count, self.remaining, &self.consumer);
+        }
         Ok(stop_if(self.remaining == 0))
     }
 }

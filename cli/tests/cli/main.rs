@@ -2,7 +2,9 @@
 
 mod consume;
 mod ending;
+mod produce;
 mod refusals;
+mod reports;
 mod simulator;
 mod support;
 
@@ -10,7 +12,9 @@ fn main() -> std::process::ExitCode {
     let files = [
         consume::all(),
         ending::all(),
+        produce::all(),
         refusals::all(),
+        reports::all(),
         simulator::all(),
     ];
     let scenarios = files.into_iter().flatten();

@@ -1,6 +1,6 @@
 //! Starting `klamm`, and seeing how it ends.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
@@ -49,7 +49,7 @@ impl Klamm {
         let mut command = Command::new(env!("CARGO_BIN_EXE_klamm"));
         command
             .args(arguments.split_whitespace())
-            .stdin(Stdio::null());
+            .stdin(Stdio::piped());
         let mut child = command
             .stdout(stdout)
             .stderr(Stdio::piped())
@@ -88,6 +88,16 @@ impl Klamm {
         })
     }
 
+    pub(crate) fn has_logged(&self, text: &str) -> bool {
+        self.stderr.lock().unwrap().contains(text)
+    }
+
+    /// Writes to its stdin, which stays open. It may have stopped reading.
+    pub(crate) fn feed(mut self, bytes: &[u8]) -> Self {
+        _ = self.child.stdin.as_mut().unwrap().write_all(bytes);
+        self
+    }
+
     pub(crate) fn close_stdout(&mut self) {
         self.stdout = None;
     }
@@ -111,6 +121,7 @@ impl Klamm {
 
     #[track_caller]
     pub(crate) fn end(mut self) -> Ended {
+        self.child.stdin = None;
         let pipe = self.stdout.take();
         let stdout = thread::spawn(move || {
             let mut bytes = Vec::new();

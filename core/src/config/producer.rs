@@ -50,6 +50,13 @@ pub struct ProducerConfig {
 
 constructors!(ProducerConfig);
 
+impl ProducerConfig {
+    /// The `max.request.size`, which no record may exceed.
+    pub fn max_request_size(&self) -> usize {
+        self.produce.max_request
+    }
+}
+
 impl Builder<ProducerConfig> {
     /// Has `partitioner` place the records that name no partition.
     pub fn partitioner(mut self, partitioner: impl Partitioner) -> Self {
