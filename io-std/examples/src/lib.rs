@@ -7,19 +7,29 @@ use std::{env, io};
 use anyhow::{Context, Result};
 use klamm_std::ConsumerConfig;
 
-/// The arguments that `names` asks for, and the `KEY=VALUE` settings after them. The example's
-/// `own` settings override those.
+/// The `KEY=VALUE` settings of a command line.
+pub type Settings = Vec<(String, String)>;
+
+/// The arguments that `names` asks for, and the settings after them.
+pub fn arguments<const N: usize>(names: [&str; N]) -> Result<([String; N], Settings)> {
+    let usage = || format!("expected {} KEY=VALUE...", names.join(" "));
+    let words: Vec<String> = env::args().skip(1).collect();
+    let (arguments, settings) = words.split_first_chunk().with_context(usage)?;
+    let settings = settings.iter().map(|setting| {
+        let (key, value) = setting.split_once('=').with_context(usage)?;
+        Ok((key.to_owned(), value.to_owned()))
+    });
+    Ok((arguments.clone(), settings.collect::<Result<_>>()?))
+}
+
+/// As [`arguments`], for a consumer. The example's `own` settings override the others.
 pub fn command_line<const N: usize>(
     names: [&str; N],
     own: &[(&str, &str)],
 ) -> Result<([String; N], ConsumerConfig)> {
-    let usage = || format!("expected {} KEY=VALUE...", names.join(" "));
-    let words: Vec<String> = env::args().skip(1).collect();
-    let (arguments, settings) = words.split_first_chunk().with_context(usage)?;
-    let settings = settings.iter().map(|setting| setting.split_once('='));
-    let mut pairs: Vec<_> = settings.collect::<Option<_>>().with_context(usage)?;
-    pairs.extend(own);
-    Ok((arguments.clone(), ConsumerConfig::from_pairs(pairs)?))
+    let (arguments, settings) = arguments(names)?;
+    let config = ConsumerConfig::builder().pairs(settings);
+    Ok((arguments, config.pairs(own.iter().copied()).build()?))
 }
 
 /// True until standard input closes, as it does on Ctrl-D.
@@ -32,7 +42,9 @@ pub fn running() -> bool {
 /// Has the manual's snippets compiled.
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
+#[doc = include_str!("../../../docs/admin.md")]
 #[doc = include_str!("../../../docs/groups.md")]
 #[doc = include_str!("../../../docs/offsets.md")]
 #[doc = include_str!("../../../docs/producing.md")]
+#[doc = include_str!("../../../docs/typed-records.md")]
 struct Manual;

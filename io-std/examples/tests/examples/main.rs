@@ -5,4 +5,5 @@ mod program;
 mod replay;
 #[cfg(feature = "sqlite")]
 mod sqlite_sink;
+mod tour;
 mod worker_pool;
