@@ -44,6 +44,7 @@ pub fn running() -> bool {
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/admin.md")]
 #[doc = include_str!("../../../docs/groups.md")]
+#[doc = include_str!("../../../docs/migrating.md")]
 #[doc = include_str!("../../../docs/offsets.md")]
 #[doc = include_str!("../../../docs/producing.md")]
 #[doc = include_str!("../../../docs/typed-records.md")]
