@@ -24,6 +24,7 @@ pub(crate) use self::metadata::{Interest, Metadata, Refresh};
 pub(crate) use self::network::Lane;
 pub use self::network::Traffic;
 use self::network::{Network, Notice, Route};
+use self::reach::Suspects;
 use crate::backoff::Backoff;
 use crate::config::ClientConfig;
 use crate::sasl::{Errand, Fetched};
@@ -59,6 +60,7 @@ pub(crate) struct Cluster<T> {
     pub(crate) metadata: Metadata,
     bootstrap: Vec<Address>,
     network: Network<Tag<T>>,
+    suspects: Suspects,
     coordinator: Option<Coordinator>,
     /// Goes round the addresses to try when any broker will do.
     next_candidate: usize,
@@ -81,6 +83,7 @@ impl<T> Cluster<T> {
             metadata: Metadata::new(config, rng.u64(..)),
             bootstrap: config.bootstrap.clone(),
             network: Network::new(config.clone(), pool, rng.fork(), seed),
+            suspects: Suspects::new(config),
             coordinator: group.map(|group| Coordinator::new(group.to_owned(), backoff)),
             next_candidate: 0,
             next_dial_at: Time::ZERO,
@@ -386,8 +389,11 @@ impl<T> Cluster<T> {
                 format_args!("a response from {at}"),
                 detail,
             )),
-            _ => reach::shut_out(at, reason)
-                .or_else(|| reach::never_reached(&self.network, &self.metadata, &self.bootstrap)),
+            _ => reach::shut_out(at, reason).or_else(|| {
+                let (network, metadata) = (&self.network, &self.metadata);
+                self.suspects
+                    .handle_failure(now, at, network, metadata, &self.bootstrap)
+            }),
         };
         self.events.extend(error.map(ClusterEvent::Error));
     }

@@ -1,10 +1,12 @@
 //! Telling an outage, which passes, from a wrong address or credential, which needs a person.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::metadata::Metadata;
-use super::network::{Network, Peer};
-use crate::{Address, CloseReason, Error, TlsFault};
+use super::network::Network;
+use crate::config::ClientConfig;
+use crate::{Address, CloseReason, Error, Time, TlsFault};
 
 /// How long the only way in may be a bootstrap address. The usual cause is a container's name in
 /// `advertised.listeners`.
@@ -25,35 +27,62 @@ pub(super) fn shut_out(address: &Address, reason: &CloseReason) -> Option<Error>
     }
 }
 
-/// The error for addresses that have never worked. Losing one that has is only logged.
-pub(super) fn never_reached<T>(
-    network: &Network<T>,
-    metadata: &Metadata,
-    bootstrap: &[Address],
-) -> Option<Error> {
-    let failure = |address: &Address, peer: &Peer| {
-        let outage = peer.outage.as_ref().filter(|_| !peer.ever_reached)?;
-        Some((outage.since, (address.clone(), outage.reason.clone())))
-    };
-    let failure = |address| failure(address, network.peer(address)?);
+/// Watches for addresses that have never worked. Losing one that has is only logged.
+pub(super) struct Suspects {
+    /// An address that is being retried fails again within this.
+    retry_period: Duration,
+    /// When each began to fail while the cluster listed it, and when it last did.
+    failing: BTreeMap<Address, (Time, Time)>,
+}
 
-    let Some(confirmed_at) = metadata.updated_at() else {
-        let failures = bootstrap.iter().map(|address| Some(failure(address)?.1));
-        return unreachable(failures.collect::<Option<_>>()?, "bootstrap.servers");
-    };
+impl Suspects {
+    pub(super) fn new(config: &ClientConfig) -> Self {
+        let longest_wait = config.reconnect.longest.saturating_mul(2);
+        Self {
+            retry_period: config.setup_timeout.saturating_add(longest_wait),
+            failing: BTreeMap::new(),
+        }
+    }
 
-    let advertised = || metadata.brokers().map(|(_, address)| address);
-    let reached = |address| network.peer(address).is_some_and(|peer| peer.ever_reached);
-    let patience = if advertised().any(reached) {
-        ONE_NEVER_REACHED
-    } else {
-        NONE_REACHED
-    };
-    let failures: Vec<_> = (advertised().filter_map(failure))
-        .filter(|(since, _)| confirmed_at - *since >= patience)
-        .map(|(_, failure)| failure)
-        .collect();
-    unreachable(failures, "the brokers' advertised.listeners")
+    /// The error to report, if any, now that `at` has failed.
+    pub(super) fn handle_failure<T>(
+        &mut self,
+        now: Time,
+        at: &Address,
+        network: &Network<T>,
+        metadata: &Metadata,
+        bootstrap: &[Address],
+    ) -> Option<Error> {
+        let failure = |address: &Address| {
+            let peer = network.peer(address).filter(|peer| !peer.ever_reached)?;
+            Some((address.clone(), peer.outage.as_ref()?.reason.clone()))
+        };
+        let Some(confirmed_at) = metadata.updated_at() else {
+            let failures = bootstrap.iter().map(failure).collect::<Option<_>>()?;
+            return unreachable(failures, "bootstrap.servers");
+        };
+
+        // A broker that was restarting when it was last tried may have been back for long.
+        let advertised = || metadata.brokers().map(|(_, address)| address);
+        self.failing
+            .retain(|_, (_, last)| now - *last <= self.retry_period);
+        self.failing.entry(at.clone()).or_insert((now, now)).1 = now;
+        self.failing
+            .retain(|address, _| advertised().any(|it| it == address));
+
+        let reached = |address| network.peer(address).is_some_and(|peer| peer.ever_reached);
+        let patience = if advertised().any(reached) {
+            ONE_NEVER_REACHED
+        } else {
+            NONE_REACHED
+        };
+        let is_lasting = |address: &&Address| {
+            let failing = self.failing.get(address);
+            failing.is_some_and(|&(since, last)| confirmed_at.min(last) - since >= patience)
+        };
+        let failures = advertised().filter(is_lasting).filter_map(failure);
+        unreachable(failures.collect(), "the brokers' advertised.listeners")
+    }
 }
 
 fn unreachable(failures: Vec<(Address, CloseReason)>, setting: &'static str) -> Option<Error> {
