@@ -197,3 +197,41 @@ fn a_commit_that_keeps_being_refused_ends_by_its_deadline() -> Result<(), Failur
         [refuse, wait(100), commit, wait(5000)],
     )
 }
+
+#[test]
+fn a_reader_that_is_slower_than_a_trickle_of_fetches_keeps_up() {
+    let mut world = world_with(1);
+    let mut consumer = world.consumer([("group.id", "g")]).unwrap();
+    consumer.subscribe(["t"]).unwrap();
+    assert!(world.poll(&mut consumer, SECOND).unwrap().is_empty());
+
+    for _ in 0..20 {
+        for _ in 0..30 {
+            world.cluster().append(("t", 0), ["one"]).unwrap();
+            world.run_for(SECOND / 100);
+        }
+        world.poll(&mut consumer, SECOND).unwrap().ack();
+    }
+
+    let lag = consumer.lag(("t", 0)).unwrap();
+    assert!(lag <= 60, "it is {lag} records behind");
+}
+
+#[test]
+fn a_broker_that_was_down_when_last_tried_is_not_blamed_when_another_fails() {
+    let mut world = world_with(2);
+    world.isolate(Some(1));
+    let quick = [("socket.connection.setup.timeout.ms", "1000")];
+    let mut consumer = world.consumer(quick).unwrap();
+    consumer.assign([("t", 0), ("t", 1)]).unwrap();
+    assert!(world.poll(&mut consumer, 3 * SECOND).unwrap().is_empty());
+    consumer.assign([("t", 1)]).unwrap();
+    world.run_for(2 * SECOND);
+    world.isolate(None);
+    world.run_for(60 * SECOND);
+
+    world.wait(consumer.partitions("t")).unwrap();
+    world.cluster().cut_connections(2).unwrap();
+
+    assert!(world.poll(&mut consumer, 5 * SECOND).unwrap().is_empty());
+}

@@ -156,7 +156,8 @@ impl Partition {
             };
         }
         let held = stopped || self.unfinished_records() >= max_unacknowledged;
-        let has_records = self.queue.front().is_some() || self.queue.unchecked_front().is_some();
+        let has_records =
+            (self.queue.prospect(0)).is_some_and(|it| it.records > 0 || it.unchecked.is_some());
         Standing {
             deliverable: !held && has_records,
             held,

@@ -6,6 +6,9 @@ use crate::Position;
 use crate::fetch::LaneId;
 use crate::record::{Chunk, Corruption, Decoded, Rest, Slice};
 
+/// A trickle of records makes segments below this size, of which one delivery should take many.
+const SMALL_SEGMENT: usize = 8 << 10;
+
 /// Names a segment. Those that arrive later have greater ids, whatever their partition.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct SegmentId(u64);
@@ -22,6 +25,17 @@ pub(super) struct Queue {
     segments: VecDeque<Segment>,
     /// As fetched, before decompression.
     bytes: usize,
+    caught_up_markers: usize,
+}
+
+/// What a delivery would find at one segment.
+pub(super) struct Prospect {
+    /// The records of its next chunk.
+    pub(super) records: usize,
+    /// It needs only checking, of this many bytes, before it can be delivered.
+    pub(super) unchecked: Option<(LaneId, SegmentId, usize)>,
+    /// It is so small that the delivery will want the next segment too.
+    pub(super) is_small: bool,
 }
 
 /// One slice of a response: the chunks decoded so far, then the rest of it.
@@ -51,6 +65,12 @@ pub(super) enum Marker {
     Corrupt(Corruption),
 }
 
+impl Segment {
+    fn is_caught_up(&self) -> bool {
+        matches!(self.tail, Tail::CaughtUp)
+    }
+}
+
 impl Queue {
     pub(super) fn is_empty(&self) -> bool {
         self.segments.is_empty()
@@ -61,6 +81,13 @@ impl Queue {
     }
 
     pub(super) fn push(&mut self, id: SegmentId, tail: Tail) {
+        // A delivery ends at each of these. A reader that is behind a trickle would get one
+        // response a poll and never catch up, so only the oldest and the newest are kept.
+        if self.caught_up_markers > 1 && self.segments.pop_back_if(|it| it.is_caught_up()).is_some()
+        {
+            self.caught_up_markers -= 1;
+        }
+        self.caught_up_markers += usize::from(matches!(tail, Tail::CaughtUp));
         let size = match &tail {
             Tail::Raw(slice, _) => slice.size(),
             _ => 0,
@@ -115,8 +142,10 @@ impl Queue {
             Rest::Corrupt(corruption) => Tail::Corrupt(corruption),
         };
         if let Tail::Corrupt(_) = segment.tail {
-            let unreachable = self.segments.drain(index + 1..);
-            self.bytes -= unreachable.map(|segment| segment.size).sum::<usize>();
+            for unreachable in self.segments.drain(index + 1..) {
+                self.bytes -= unreachable.size;
+                self.caught_up_markers -= usize::from(unreachable.is_caught_up());
+            }
         }
         Some(&self.segments[index].tail)
     }
@@ -130,15 +159,21 @@ impl Queue {
             .filter(|chunk| !chunk.is_empty())
     }
 
-    /// The next segment, if it needs only checking before it can be delivered.
-    pub(super) fn unchecked_front(&self) -> Option<(LaneId, SegmentId, usize)> {
-        let segment = self.segments.front().filter(|s| s.chunks.is_empty())?;
-        match &segment.tail {
-            Tail::Raw(slice, lane) if !slice.is_compressed() => {
-                Some((*lane, segment.id, slice.size()))
+    /// The segment `depth` from the front, if a delivery could take it without waiting for a job.
+    pub(super) fn prospect(&self, depth: usize) -> Option<Prospect> {
+        let segment = self.segments.get(depth)?;
+        let (records, unchecked) = match (segment.chunks.front(), &segment.tail) {
+            (Some(chunk), _) => (chunk.len(), None),
+            (None, Tail::Raw(slice, lane)) if !slice.is_compressed() => {
+                (0, Some((*lane, segment.id, slice.size())))
             }
-            _ => None,
-        }
+            (None, _) => return None,
+        };
+        Some(Prospect {
+            records,
+            unchecked,
+            is_small: segment.size < SMALL_SEGMENT,
+        })
     }
 
     pub(super) fn pop_front(&mut self) -> Option<Chunk> {
@@ -155,6 +190,7 @@ impl Queue {
             let undecoded = |s: &Segment| matches!(s.tail, Tail::Raw(..) | Tail::Decoding(_));
             let segment = self.segments.pop_front_if(|segment| !undecoded(segment))?;
             self.bytes -= segment.size;
+            self.caught_up_markers -= usize::from(segment.is_caught_up());
             match segment.tail {
                 Tail::CaughtUp => return Some(Marker::CaughtUp),
                 Tail::Corrupt(corruption) => return Some(Marker::Corrupt(corruption)),

@@ -1,6 +1,6 @@
 //! The assigned partitions: where each stands, what it delivers, and what may be committed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use super::budget::Budget;
 use super::index::Index;
@@ -10,7 +10,7 @@ use super::{Part, ReaderEvent};
 use crate::commit::Entry;
 use crate::consumer::status::PartitionStatus;
 use crate::fetch::LaneId;
-use crate::record::{Chunk, Corruption};
+use crate::record::Corruption;
 use crate::{Error, Offset, Position, Result, Time, TopicPartition};
 
 /// A delivery stops growing here, so that it is still in cache when the application reads it.
@@ -157,17 +157,23 @@ impl Table {
         let mut unchecked = Vec::new();
         let (mut records, mut bytes) = (0, 0);
         let rota = self.index.rota.values().take(max_records);
-        for (name, partition) in rota.filter_map(|name| Some((name, self.get(name)?))) {
-            if partition.standing.held {
+        let rota = rota.filter_map(|name| Some((name, self.get(name)?, 0)));
+        let mut fronts = rota.filter(|(_, partition, _)| !partition.standing.held);
+        let mut deeper = VecDeque::new();
+        while records < max_records
+            && bytes < CHECK_BYTES
+            && let Some((name, partition, depth)) = fronts.next().or_else(|| deeper.pop_front())
+        {
+            let Some(prospect) = partition.queue.prospect(depth) else {
                 continue;
-            }
-            records += partition.queue.front().map_or(0, Chunk::len);
-            if let Some((lane, id, size)) = partition.queue.unchecked_front() {
+            };
+            records += prospect.records;
+            if let Some((lane, id, size)) = prospect.unchecked {
                 unchecked.push((name.clone(), lane, id));
                 bytes += size;
             }
-            if records >= max_records || bytes >= CHECK_BYTES {
-                break;
+            if prospect.is_small {
+                deeper.push_back((name, partition, depth + 1));
             }
         }
         unchecked
