@@ -204,7 +204,7 @@ impl Node {
             text.contains("Kafka Server started")
         };
         // Kept data can be gigabytes, which Kafka reads through after an unclean stop.
-        let minutes = if self.options.data.is_some() { 10 } else { 1 };
+        let minutes = if self.options.data.is_some() { 10 } else { 3 };
         let mut check = || (logged_start() || !self.is_running()).then_some(());
         let settled = (0..minutes).find_map(|_| poll(&mut check));
         if settled.is_none() || !self.is_running() {

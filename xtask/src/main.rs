@@ -1,6 +1,7 @@
 //! Klamm's development tasks: `cargo xtask help`.
 
 mod bench;
+mod chaos;
 mod fuzz;
 mod jobs;
 mod kafka;
@@ -26,6 +27,13 @@ cargo xtask lint
 
 cargo xtask kafka [--version VERSION] [--port PORT]
     Runs an empty broker on loopback until Ctrl-C (4.4.0, on port 9092).
+
+cargo xtask chaos [OPTIONS]
+    Runs producers and consumers on three real brokers under random faults, then checks the log.
+    --minutes N        how long faults go on (1)
+    --seed N           chooses the faults (any)
+    --protocol NAME    the group protocol: classic, consumer or both (both)
+    --withhold         has the consumers skip one record, so that the run must fail
 
 cargo xtask fuzz [TARGET]... [OPTIONS]
     Runs fuzz targets, or all of them, one after another. It needs cargo-fuzz.
@@ -63,6 +71,7 @@ fn run(mut args: Parser) -> Result<()> {
         Some(Arg::Value(task)) if task == "test" => test::run(args),
         Some(Arg::Value(task)) if task == "lint" => lint::run(args),
         Some(Arg::Value(task)) if task == "kafka" => kafka::run(args),
+        Some(Arg::Value(task)) if task == "chaos" => chaos::run(args),
         Some(Arg::Value(task)) if task == "fuzz" => fuzz::run(args),
         Some(Arg::Value(task)) if task == "bench" => bench::run(args),
         Some(Arg::Value(task)) if task == "help" => other(Arg::Long("help")),
