@@ -83,6 +83,13 @@ impl Accumulator {
         Ok(id)
     }
 
+    /// Ends the wait of every open batch. Those that are opened later linger as usual.
+    pub(super) fn stop_lingering(&mut self) {
+        for name in Vec::from_iter(self.desk.live.values().cloned()) {
+            self.with(&name, |partition, desk| desk.ripen(partition));
+        }
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.desk.live.is_empty()
     }

@@ -168,13 +168,14 @@ impl Desk {
             self.settled.push_back((partition.name.clone(), batch));
         }
         let turn = self.turn(partition);
-        match turn {
-            Some(Turn::Listed { broker, due, .. })
-                if self.schedule.outlet(broker).in_flight < self.settings.max_in_flight() =>
-            {
+        if let Some(Turn::Listed { broker, due, .. }) = turn {
+            let outlet = self.schedule.outlet(broker);
+            if outlet.in_flight == 0 && outlet.listed.is_empty() {
+                // The connection and the producer id can be got while the batch lingers.
+                self.note_work(Time::ZERO);
+            } else if outlet.in_flight < self.settings.max_in_flight() {
                 self.note_work(due);
             }
-            _ => {}
         }
         self.schedule.set(&partition.name, turn);
     }

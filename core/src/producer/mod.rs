@@ -153,6 +153,7 @@ impl Producer {
     }
 
     pub(crate) fn flush(&mut self, op: OpId) {
+        self.accumulator.stop_lingering();
         self.outcomes.flush(op, self.accumulator.desk.last_serial);
         self.pass_on_outcomes();
         self.make_due();
@@ -262,7 +263,7 @@ impl Producer {
     }
 
     fn send_batches(&mut self, now: Time) {
-        let in_a_hurry = self.outcomes.is_flushing() || self.door.is_crowded();
+        let in_a_hurry = self.door.is_crowded();
         let desk = &self.accumulator.desk;
         let max_in_flight = desk.settings.max_in_flight();
         let brokers: Vec<_> = desk.schedule.open_outlets(max_in_flight).collect();

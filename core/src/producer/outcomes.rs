@@ -150,10 +150,6 @@ impl Outcomes {
         self.flushes.push_back((through, op));
     }
 
-    pub(super) fn is_flushing(&self) -> bool {
-        !self.flushes.is_empty()
-    }
-
     /// Ends the flushes that wait for nothing from the `oldest` batch on.
     pub(super) fn end_flushes(&mut self, oldest: Option<u64>) {
         let is_done = |&mut (through, _): &mut _| oldest.is_none_or(|oldest| oldest > through);
