@@ -114,13 +114,7 @@ impl Assignment {
             made_work |= !matches!(event, ReaderEvent::CaughtUp(_));
             let (starts, mut scene) = self.scene(now, cluster);
             match event {
-                ReaderEvent::CaughtUp(mut caught_up) => {
-                    // The delivery that reached the end may have gone on into newer records.
-                    if let Some(Ok(position)) = self.reader.table.position(&caught_up.partition) {
-                        caught_up.position = position;
-                    }
-                    outbox.push(News::CaughtUp(caught_up));
-                }
+                ReaderEvent::CaughtUp(caught_up) => outbox.push(News::CaughtUp(caught_up)),
                 ReaderEvent::Gap(gap) => {
                     warn!("{gap}");
                     outbox.counters.gaps += 1;

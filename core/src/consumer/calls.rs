@@ -49,6 +49,10 @@ impl Consumer {
         {
             self.wake_driver();
         }
+        // The checks of this very poll may have brought news that comes before any records.
+        if self.route_data_events() {
+            self.wake_driver();
+        }
         let has_records =
             self.assigned_guards == 0 && self.assignment.reader.table.is_deliverable();
         if let Some(news) = self.outbox.pop(has_records) {

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use klamm_core::{Event, TopicPartition};
+use klamm_core::{CaughtUp, Event, TopicPartition};
 use klamm_sim::{
-    Api, Assignor, Call, Compression, Failure, Fault, Injection, Scenario, Setup, Step, World,
+    Api, Append, Assignor, Call, Compression, Failure, Fault, Injection, Outcome, Scenario, Setup,
+    Step, World,
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -53,18 +54,54 @@ fn play(setup: Setup, steps: impl Into<Vec<Step>>) -> Result<(), Failure> {
 }
 
 #[test]
-fn caught_up_names_the_position_after_all_that_was_delivered() -> Result<(), Failure> {
-    let (stall, append) = (
-        Step::Stall {
-            consumer: 0,
-            millis: 100,
-        },
-        append(1, 1, false),
+fn caught_up_comes_between_the_records_that_it_was_between_in_the_log() {
+    let mut world = world_with(1);
+    let mut consumer = world.consumer([("client.id", "a")]).unwrap();
+    consumer.assign([("t", 0)]).unwrap();
+    // Compressed batches are decoded ahead of the poll, so one delivery could take both.
+    let how = Append {
+        compression: Compression::Lz4,
+        transaction: None,
+    };
+    for value in ["before", "after"] {
+        world.cluster().append_with(("t", 0), how, [value]).unwrap();
+        world.run_for(SECOND);
+    }
+
+    assert_eq!(world.poll(&mut consumer, SECOND).unwrap().len(), 1);
+    let event = world.poll_event(&mut consumer, SECOND).unwrap();
+    let is_at_one = |at: &CaughtUp| at.position.offset().get() == 1;
+    assert!(
+        matches!(&event, Some(Event::CaughtUp(at)) if is_at_one(at)),
+        "{event:?}"
     );
-    play(
-        alone(Assignor::Range, 1),
-        [wait(20), stall, append, wait(5), append, wait(200)],
-    )
+    assert_eq!(world.poll(&mut consumer, SECOND).unwrap().len(), 1);
+}
+
+#[test]
+fn caught_up_after_aborted_records_comes_before_later_ones() {
+    let mut world = world_with(1);
+    let append = |world: &mut World, compression, transaction| {
+        let how = Append {
+            compression,
+            transaction,
+        };
+        world.cluster().append_with(("t", 0), how, ["v"]).unwrap();
+    };
+    append(&mut world, Compression::None, Some(1));
+    world
+        .cluster()
+        .end_transaction(("t", 0), 1, Outcome::Abort)
+        .unwrap();
+    let mut consumer = world.consumer([("client.id", "a")]).unwrap();
+    consumer.assign([("t", 0)]).unwrap();
+    world.run_for(SECOND);
+    append(&mut world, Compression::Lz4, None);
+    world.run_for(SECOND);
+
+    let first = world.poll_event(&mut consumer, SECOND).unwrap();
+
+    assert!(matches!(first, Some(Event::CaughtUp(_))), "{first:?}");
 }
 
 #[test]
@@ -124,14 +161,21 @@ fn a_retired_lane_closes_its_session_while_another_is_being_closed() -> Result<(
 }
 
 #[test]
-fn a_follower_with_no_known_address_costs_one_backoff() -> Result<(), Failure> {
-    let setup = Setup {
-        racks: true,
-        partitions: 2,
-        ..alone(Assignor::ServerUniform, 2)
-    };
-    let toggle = Step::ToggleBroker { broker: 0 };
-    play(setup, [wait(1716), toggle, wait(4346), toggle])
+fn a_follower_with_no_known_address_costs_one_backoff() {
+    let mut world = world_with(1);
+    world.cluster().stop_broker(2).unwrap();
+    let consumer = world.consumer([("client.rack", "rack-2")]).unwrap();
+    consumer.assign([("t", 0)]).unwrap();
+    world.run_for(SECOND * 12 / 10);
+    // No metadata comes to wake the engine by the way.
+    let slow = Injection::new(Api::Metadata, Fault::Delay(10 * SECOND));
+    world.cluster().inject(slow);
+    let fetches = world.cluster().requests(Api::Fetch);
+
+    world.cluster().start_broker(2).unwrap();
+    world.run_for(SECOND * 15 / 100);
+
+    assert_eq!(world.cluster().requests(Api::Fetch), fetches + 1);
 }
 
 #[test]
