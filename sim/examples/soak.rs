@@ -41,13 +41,15 @@ fn show(seed: u64) -> ExitCode {
 fn soak(first: u64, count: u64) -> ExitCode {
     let started = Instant::now();
     let (mut simulated, mut deliveries, mut commits) = (Duration::ZERO, 0, 0);
-    let mut failures = 0;
+    let (mut receipts, mut failed_sends, mut failures) = (0, 0, 0);
     for seed in first..first.saturating_add(count) {
         match Scenario::run_seed(seed) {
             Ok(report) => {
                 simulated += report.duration;
                 deliveries += report.deliveries;
                 commits += report.commits;
+                receipts += report.receipts;
+                failed_sends += report.failed_sends;
             }
             Err(failure) => {
                 println!("{failure}\n");
@@ -64,7 +66,8 @@ fn soak(first: u64, count: u64) -> ExitCode {
     let rate = count as f64 / started.elapsed().as_secs_f64();
     println!(
         "{count} seeds passed at {rate:.0} a second: {} simulated seconds, {deliveries} records \
-         delivered, {commits} offsets committed",
+         delivered, {commits} offsets committed, {receipts} sends acknowledged, \
+         {failed_sends} failed",
         simulated.as_secs(),
     );
     ExitCode::SUCCESS

@@ -3,7 +3,7 @@
 //! | To | Use |
 //! |---|---|
 //! | Run your handler on a group of consumers under random faults | [`Trial`] |
-//! | Drive real consumers call by call, on a virtual clock | [`World`] |
+//! | Drive real consumers and producers call by call, on a virtual clock | [`World`] |
 //! | Give any Kafka client a cluster on loopback | [`Server`] |
 //! | Check the client itself against its invariants | [`Scenario`] |
 //! | Put the brokers behind IO of your own | [`Cluster`] |
@@ -25,11 +25,11 @@ pub use cluster::{
 pub use klamm_core::record::Compression;
 pub use server::Server;
 pub use simulation::{
-    Assignor, Call, Failure, Finish, Habit, HandlerResult, Report, Scenario, Setup, Step, Store,
-    StoreError, Subscription, Trial,
+    Assignor, Call, Failure, Finish, Guarantee, Habit, HandlerResult, ProducerSetup, ProducerStep,
+    Report, Scenario, Setup, Step, Store, StoreError, Subscription, Trial,
 };
 pub use violation::{Invariant, Violation};
-pub use world::{SimConsumer, World};
+pub use world::{Process, ProcessId, SimConsumer, SimProducer, World};
 
 /// Has the manual's snippets compiled.
 #[cfg(doctest)]

@@ -18,6 +18,9 @@ pub enum Invariant {
     Ownership,
     /// Every jump of a position is reported, with a cause that is true.
     Gaps,
+    /// An acknowledged send appears once, in order, where its receipt says. A definite failure
+    /// never appears, and nothing fails without cause.
+    Sends,
     /// Every call ends by its deadline, and says truly what it did.
     Deadlines,
     /// Buffered bytes and request rates stay bounded.

@@ -297,6 +297,9 @@ impl Cluster {
             let candidate = partition.candidate(&self.brokers);
             let led = partition.leader.is_some_and(|id| self.brokers.is_up(id));
             if !led && candidate != partition.leader {
+                if partition.leader.is_none() {
+                    partition.log.producers.reload();
+                }
                 partition.elect(candidate);
             }
         }

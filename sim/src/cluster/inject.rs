@@ -28,6 +28,8 @@ pub enum Fault {
     LeaderEpoch(i32),
     /// It takes effect, and is answered with this Kafka error code. It strikes Produce.
     ErrorAfterAppend(i16),
+    /// The producer starts in this epoch. It strikes InitProducerId.
+    ProducerEpoch(i16),
 }
 
 /// A [`Fault`] and the requests that it strikes.

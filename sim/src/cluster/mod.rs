@@ -37,7 +37,7 @@ pub use group::{Commit, GroupInfo, GroupState, MemberInfo};
 pub use inject::{Fault, Injection};
 pub use log::Outcome;
 pub use observe::PartitionInfo;
-pub(crate) use witness::{LogView, Question, Told};
+pub(crate) use witness::{LogView, Produced, Question, Told};
 
 use broker::Brokers;
 use connection::Connections;
@@ -71,6 +71,8 @@ pub struct Cluster {
     next_producer_id: i64,
     /// The offsets that clients were given, if anyone is checking.
     told: Option<Vec<Told>>,
+    /// The batches that producers have had appended, if anyone is checking.
+    produced: Option<Vec<Produced>>,
 }
 
 impl Cluster {
@@ -88,6 +90,7 @@ impl Cluster {
             // Clear of the small ids that tests choose for their transactions.
             next_producer_id: 1_000_000,
             told: None,
+            produced: None,
             config,
         }
     }

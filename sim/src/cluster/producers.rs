@@ -51,6 +51,13 @@ impl Producers {
             .ok_or(ResponseError::OutOfOrderSequenceNumber)
     }
 
+    /// A broker that starts reads a snapshot, which has only each producer's last batch.
+    pub(super) fn reload(&mut self) {
+        for known in self.0.values_mut() {
+            known.batches.drain(..known.batches.len().saturating_sub(1));
+        }
+    }
+
     pub(super) fn note(&mut self, batch: &Batch) {
         if batch.producer.id < 0 || batch.producer.base_sequence < 0 {
             return;

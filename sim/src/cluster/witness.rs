@@ -25,6 +25,12 @@ pub(crate) struct Told {
     pub(crate) answer: Option<(i64, i32)>,
 }
 
+/// A batch that a Produce request added to a log.
+pub(crate) struct Produced {
+    pub(crate) partition: TopicPartition,
+    pub(crate) records: Vec<LogRecord>,
+}
+
 /// One partition's log, with what no client can see.
 pub(crate) struct LogView<'a> {
     pub(crate) topic_id: Uuid,
@@ -72,6 +78,11 @@ impl Cluster {
     /// The offsets given out since the last call. None are kept before the first.
     pub(crate) fn take_told(&mut self) -> Vec<Told> {
         self.told.replace(Vec::new()).unwrap_or_default()
+    }
+
+    /// The batches produced since the last call. None are kept before the first.
+    pub(crate) fn take_produced(&mut self) -> Vec<Produced> {
+        self.produced.replace(Vec::new()).unwrap_or_default()
     }
 
     pub(super) fn tell(

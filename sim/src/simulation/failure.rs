@@ -183,7 +183,7 @@ impl Shrinker<'_> {
     }
 }
 
-const SIMPLER_SETUPS: [fn(&mut Setup); 14] = [
+const SIMPLER_SETUPS: &[fn(&mut Setup)] = &[
     |setup| setup.consumers = setup.consumers.saturating_sub(1).max(1),
     |setup| setup.brokers = setup.brokers.saturating_sub(1).max(1),
     |setup| setup.partitions = setup.partitions.saturating_sub(1).max(1),
@@ -194,6 +194,25 @@ const SIMPLER_SETUPS: [fn(&mut Setup); 14] = [
     |setup| setup.small_memory = false,
     |setup| setup.small_fetches = false,
     |setup| setup.racks = false,
+    |setup| setup.producer = None,
+    |setup| {
+        setup
+            .producer
+            .iter_mut()
+            .for_each(|it| it.codec = Default::default())
+    },
+    |setup| {
+        setup
+            .producer
+            .iter_mut()
+            .for_each(|it| it.small_memory = false)
+    },
+    |setup| {
+        setup
+            .producer
+            .iter_mut()
+            .for_each(|it| it.late_epoch = false)
+    },
     |setup| setup.manual_assignment = false,
     |setup| setup.moving_brokers = false,
     |setup| setup.flavour = Default::default(),

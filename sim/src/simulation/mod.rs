@@ -10,15 +10,16 @@ mod oracle;
 mod run;
 mod setup;
 mod step;
+mod writer;
 
 use std::time::Duration;
 
 pub use failure::Failure;
 pub use kit::{HandlerResult, Store, StoreError, Trial};
-pub use setup::{Assignor, Setup};
-pub use step::{Call, Finish, Habit, Step, Subscription};
+pub use setup::{Assignor, Guarantee, ProducerSetup, Setup};
+pub use step::{Call, Finish, Habit, ProducerStep, Step, Subscription};
 
-/// A cluster, a group of consumers and what happens to them.
+/// A cluster, a group of consumers, perhaps a producer, and what happens to them.
 ///
 /// After its last step the faults end one by one, and every record must then be finished and
 /// committed.
@@ -42,6 +43,10 @@ pub struct Report {
     pub deliveries: u64,
     /// How many offsets the coordinator stored.
     pub commits: u64,
+    /// How many sends were acknowledged.
+    pub receipts: u64,
+    /// How many sends failed.
+    pub failed_sends: u64,
 }
 
 impl Scenario {

@@ -3,7 +3,7 @@
 use std::num::NonZeroU8;
 use std::time::Duration;
 
-use crate::{ClusterConfig, Flavour, Release, World};
+use crate::{ClusterConfig, Compression, Flavour, Release, World};
 
 pub(super) const GROUP: &str = "group";
 pub(super) const TOPICS: [&str; 2] = ["orders", "refunds"];
@@ -14,6 +14,9 @@ pub(super) const MAX_POLL_INTERVAL: Duration = Duration::from_secs(4);
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_millis(1500);
 /// Below the session timeout, or losing its partitions would always end a commit first.
 pub(super) const API_TIMEOUT: Duration = Duration::from_secs(2);
+/// Room for two attempts that time out, and little more.
+pub(super) const DELIVERY_TIMEOUT: Duration = Duration::from_millis(3500);
+pub(super) const MAX_BLOCK: Duration = Duration::from_secs(2);
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
 
 /// The cluster, and the settings that all consumers share.
@@ -53,6 +56,48 @@ pub struct Setup {
     pub manual_assignment: bool,
     /// `bootstrap.servers` is one name that leads to any broker, so brokers may change address.
     pub moving_brokers: bool,
+    /// A real producer writes to the same topics. It does not run in a [`Trial`](crate::Trial).
+    pub producer: Option<ProducerSetup>,
+}
+
+/// The settings of a scenario's producer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ProducerSetup {
+    /// Its `acks`, `enable.idempotence` and `retries`.
+    pub guarantee: Guarantee,
+    /// Its `compression.type`. On Event Hubs, any codec means gzip.
+    pub codec: Compression,
+    /// Its `linger.ms`.
+    pub linger_millis: u8,
+    /// Batches of a few hundred bytes, so that many are in flight.
+    pub small_batches: bool,
+    /// A `buffer.memory` that a few records fill.
+    pub small_memory: bool,
+    /// The first producer starts in the last epoch but one.
+    pub late_epoch: bool,
+}
+
+/// What a producer promises.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Guarantee {
+    /// The defaults: each record once, in order.
+    #[default]
+    Idempotent,
+    /// The same with `retries=1`.
+    OneRetry,
+    /// `acks=1`, where a retry may repeat records.
+    Leader,
+    /// `acks=1` and `retries=0`.
+    NoRetry,
+    /// `acks=0`.
+    Unanswered,
+}
+
+impl ProducerSetup {
+    pub(super) fn memory(&self) -> usize {
+        if self.small_memory { 8 << 10 } else { 32 << 20 }
+    }
 }
 
 /// How partitions are shared out.
@@ -108,6 +153,11 @@ impl Setup {
         }
     }
 
+    /// The id of a step's broker.
+    pub(super) fn broker(&self, nth: u8) -> i32 {
+        i32::from(nth % self.brokers.max(1)) + 1
+    }
+
     pub(super) fn memory(&self) -> usize {
         if self.small_memory {
             64 << 10
@@ -117,28 +167,16 @@ impl Setup {
     }
 
     /// The settings of the consumer in one of the four slots.
-    pub(super) fn consumer(&self, slot: usize, client_id: &str) -> Vec<(&'static str, String)> {
-        let millis = |time: Duration| time.as_millis().to_string();
-        let mut settings = vec![
-            ("client.id", client_id.to_owned()),
-            ("group.id", GROUP.to_owned()),
-            ("session.timeout.ms", millis(SESSION_TIMEOUT)),
-            ("heartbeat.interval.ms", millis(HEARTBEAT_INTERVAL)),
-            ("max.poll.interval.ms", millis(MAX_POLL_INTERVAL)),
-            ("request.timeout.ms", millis(REQUEST_TIMEOUT)),
-            (
-                "socket.connection.setup.timeout.ms",
-                millis(REQUEST_TIMEOUT),
-            ),
-            ("default.api.timeout.ms", millis(API_TIMEOUT)),
-            ("fetch.buffer.bytes", self.memory().to_string()),
-        ];
+    pub(super) fn consumer(&self, slot: usize, client_id: &str) -> Settings {
         let server_side = self.assignor.is_server_side();
         let conditional = [
-            (self.moving_brokers, "bootstrap.servers", World::ANY_BROKER),
+            (true, "group.id", GROUP),
+            (true, "session.timeout.ms", &millis(SESSION_TIMEOUT)),
+            (true, "heartbeat.interval.ms", &millis(HEARTBEAT_INTERVAL)),
+            (true, "max.poll.interval.ms", &millis(MAX_POLL_INTERVAL)),
+            (true, "fetch.buffer.bytes", &self.memory().to_string()),
             (true, "handover.grace.ms", "300"),
             (true, "auto.commit.interval.ms", "300"),
-            (true, "metadata.max.age.ms", "3000"),
             (server_side, "group.protocol", "consumer"),
             (server_side, "group.remote.assignor", self.assignor.name()),
             (
@@ -160,8 +198,56 @@ impl Setup {
             (self.small_fetches, "max.poll.records", "3"),
             (self.racks, "client.rack", &format!("rack-{}", slot + 1)),
         ];
-        let chosen = conditional.into_iter().filter(|(applies, ..)| *applies);
-        settings.extend(chosen.map(|(_, key, value)| (key, value.to_owned())));
-        settings
+        self.client(client_id, &conditional)
     }
+
+    pub(super) fn producer(&self, producer: ProducerSetup, client_id: &str) -> Settings {
+        let codec = match producer.codec {
+            Compression::None => Compression::None,
+            _ if self.flavour == Flavour::EventHubs => Compression::Gzip,
+            codec => codec,
+        };
+        let (acks, retries) = match producer.guarantee {
+            Guarantee::Idempotent => ("all", None),
+            Guarantee::OneRetry => ("all", Some("1")),
+            Guarantee::Leader => ("1", None),
+            Guarantee::NoRetry => ("1", Some("0")),
+            Guarantee::Unanswered => ("0", None),
+        };
+        let conditional = [
+            (true, "acks", acks),
+            (retries.is_some(), "retries", retries.unwrap_or_default()),
+            (true, "compression.type", &format!("{codec:?}")),
+            (true, "linger.ms", &producer.linger_millis.to_string()),
+            (true, "buffer.memory", &producer.memory().to_string()),
+            (true, "delivery.timeout.ms", &millis(DELIVERY_TIMEOUT)),
+            (true, "max.block.ms", &millis(MAX_BLOCK)),
+            (producer.small_batches, "batch.size", "300"),
+            (producer.small_batches, "metadata.max.idle.ms", "1000"),
+        ];
+        self.client(client_id, &conditional)
+    }
+
+    /// The settings that every client has, and those of `own` that apply.
+    fn client(&self, client_id: &str, own: &[(bool, &'static str, &str)]) -> Settings {
+        let timeout = &millis(REQUEST_TIMEOUT);
+        let shared = [
+            (true, "client.id", client_id),
+            (true, "request.timeout.ms", timeout),
+            (true, "socket.connection.setup.timeout.ms", timeout),
+            (true, "default.api.timeout.ms", &millis(API_TIMEOUT)),
+            (true, "metadata.max.age.ms", "3000"),
+            (self.moving_brokers, "bootstrap.servers", World::ANY_BROKER),
+        ];
+        let chosen = shared.iter().chain(own).filter(|(applies, ..)| *applies);
+        chosen
+            .map(|&(_, key, value)| (key, value.to_owned()))
+            .collect()
+    }
+}
+
+type Settings = Vec<(&'static str, String)>;
+
+fn millis(time: Duration) -> String {
+    time.as_millis().to_string()
 }

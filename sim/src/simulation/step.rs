@@ -2,7 +2,7 @@
 
 use klamm_core::record::Compression;
 
-use crate::{Api, Fault, Outcome};
+use crate::{Api, Fault, Guarantee, Outcome};
 
 /// One thing that happens to the cluster, the network or an application.
 ///
@@ -45,6 +45,11 @@ pub enum Step {
     /// This partition's topic is deleted and created again. It needs Kafka 4.4, since before that
     /// no client can keep a commit for the old topic from landing on the new one.
     Recreate { partition: u8 },
+
+    /// A partition forgets its idempotent producers.
+    ForgetProducers { partition: u8 },
+    /// This partition's topic gets a `max.message.bytes`, of at least 200.
+    LimitBatches { partition: u8, bytes: u16 },
 
     /// A broker stops, or starts again.
     ToggleBroker { broker: u8 },
@@ -111,6 +116,40 @@ pub enum Step {
     Call { consumer: u8, call: Call },
     /// A handler's [`Store`](crate::Store) refuses one record, after taking this many more.
     FailStore { consumer: u8, after: u8 },
+
+    /// Something happens to the producer, if the setup has one.
+    Producer(ProducerStep),
+}
+
+/// One thing that a producer does, or that happens to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each variant explains its fields")]
+pub enum ProducerStep {
+    /// It starts if need be, and sends `records` values of up to 1,000 `bytes`: to this partition if
+    /// it is `placed`, and otherwise to wherever in that topic their keys lead.
+    Send {
+        partition: u8,
+        placed: bool,
+        records: u8,
+        bytes: u16,
+    },
+    /// It flushes.
+    Flush,
+    /// It closes, and gives up after a while.
+    Close { millis: u16 },
+    /// Its process is killed.
+    Crash,
+    /// Its process stands still for a while.
+    Freeze { millis: u16 },
+    /// Its packets take this much longer.
+    Latency { millis: u16 },
+    /// One of its sockets is reset.
+    Cut { socket: u8 },
+    /// One of its sockets goes silent for ever.
+    Silence { socket: u8 },
+    /// Nothing passes between it and a broker for a while.
+    Block { broker: u8, millis: u16 },
 }
 
 /// What a simulated application does with a delivery.
@@ -214,12 +253,44 @@ impl Step {
         }
     }
 
+    /// Whether it may make a send fail that its topic's limit allows.
+    pub(super) fn hinders_sends(self, guarantee: Guarantee) -> bool {
+        use ProducerStep as P;
+        match self {
+            Self::Producer(P::Send { .. } | P::Flush) => false,
+            Self::Producer(P::Latency { millis }) => millis > 2,
+            Self::Inject { api, .. } => matches!(
+                api,
+                Api::Produce | Api::InitProducerId | Api::Metadata | Api::ApiVersions
+            ),
+            Self::Producer(_)
+            | Self::ToggleBroker { .. }
+            | Self::Readdress { .. }
+            | Self::Unseat { .. }
+            | Self::StaleMetadata { .. }
+            | Self::Truncate { .. }
+            | Self::Recreate { .. }
+            | Self::Isolate { .. } => true,
+            Self::MoveLeader { .. } | Self::LimitBatches { .. } => {
+                guarantee != Guarantee::Idempotent
+            }
+            _ => false,
+        }
+    }
+
     /// Whether it may make a handover fail, and so repeat records.
     pub(super) fn disturbs(self) -> bool {
         match self {
             Self::Stall { millis, .. } | Self::Linger { millis, .. } => millis > 500,
             Self::Latency { millis, .. } => millis > 50,
-            Self::Inject { api, .. } => !matches!(api, Api::Fetch | Api::ListOffsets),
+            Self::Inject { api, .. } => !matches!(
+                api,
+                Api::Fetch
+                    | Api::ListOffsets
+                    | Api::OffsetForLeaderEpoch
+                    | Api::Produce
+                    | Api::InitProducerId
+            ),
             Self::ToggleBroker { .. }
             | Self::Readdress { .. }
             | Self::MoveCoordinator { .. }

@@ -1,4 +1,4 @@
-//! Drives one consumer's [`Engine`] as strictly as its contract allows: it is polled only after
+//! Drives one client's [`Engine`] as strictly as its contract allows: it is polled only after
 //! input, at the time that it asked for, and when its waker fires.
 
 use std::collections::{BTreeMap, VecDeque};
@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
-use klamm_core::{CloseReason, ConnId, Engine, Input, Job, Link, Output, Time};
+use klamm_core::{CloseReason, ConnId, Engine, Input, Job, Link, Output, ProducerHandle, Time};
 
 use super::network::{Arrival, Network};
 use crate::violation::{Checked, ensure};
@@ -63,6 +63,8 @@ pub(super) struct Driver {
     jobs_done_at: Option<Duration>,
     /// When counting began, and the requests since. A delivery starts the count again.
     pub(super) requests: (Duration, u32),
+    /// If it drives a producer, that and how many of its records had ended at the last request.
+    pub(super) producer: Option<(ProducerHandle, u64)>,
     pub(super) done: bool,
 }
 
@@ -85,6 +87,7 @@ impl Driver {
             jobs: Vec::new(),
             jobs_done_at: None,
             requests: (Duration::ZERO, 0),
+            producer: None,
             done: false,
         }
     }
@@ -257,6 +260,12 @@ impl Driver {
     }
 
     fn count_request(&mut self, now: Duration) -> Checked {
+        if let Some((producer, ended)) = &mut self.producer {
+            let status = producer.status();
+            if std::mem::replace(ended, status.records_written + status.records_failed) != *ended {
+                self.requests.1 = 0;
+            }
+        }
         let (since, count) = self.requests;
         self.requests = if now - since < Duration::from_secs(1) {
             (since, count + 1)

@@ -1,20 +1,23 @@
-//! Real consumers, a simulated network and a simulated cluster on one virtual clock.
+//! Real clients, a simulated network and a simulated cluster on one virtual clock.
 
+mod clients;
 mod driver;
+mod faults;
 mod network;
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::ops::Deref;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use fastrand::Rng;
 use klamm_core::{
-    CloseOptions, ConsumerConfig, ConsumerHandle, Event, Pending, Poller, Records, Result, Time,
+    CloseOptions, ConsumerConfig, Engine, Event, Pending, Poller, ProducerConfig, ProducerHandle,
+    ProducerRecord, Receipt, Records, Result, Sender, Time,
 };
 
+pub use clients::{Process, ProcessId, SimConsumer, SimProducer};
 pub(crate) use driver::Bell;
 use driver::Driver;
 use network::Network;
@@ -28,7 +31,7 @@ const MAX_WORK_AT_ONCE: u32 = 100_000;
 /// No call's deadline is this far off, unless a test has asked for it.
 const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 
-/// A cluster and real consumers that a test drives call by call.
+/// A cluster and real clients that a test drives call by call.
 ///
 /// Time passes only inside the methods that wait, and costs nothing: a session timeout is over in
 /// microseconds. The same calls give the same bytes.
@@ -50,7 +53,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 ///
 /// # Panics
 ///
-/// The methods that wait panic if a consumer spins, floods the brokers or never ends a call.
+/// The methods that wait panic if a client spins, floods the brokers or never ends a call.
 pub struct World {
     cluster: Cluster,
     network: Network,
@@ -60,19 +63,12 @@ pub struct World {
     work_at_once: u32,
 }
 
-/// A consumer in a [`World`]. It derefs to the handle that every Klamm consumer has.
-pub struct SimConsumer {
-    id: usize,
-    pub(crate) poller: Poller,
-    pub(crate) bell: Bell,
-}
-
-/// # Consumers and time
+/// # Clients and time
 impl World {
     /// An address for `bootstrap.servers` that leads to any running broker, wherever they move.
     pub const ANY_BROKER: &str = "kafka.invalid:9092";
 
-    /// A world with no topics and no consumers. The cluster's seed decides everything random.
+    /// A world with no topics and no clients. The cluster's seed decides everything random.
     pub fn new(config: ClusterConfig) -> Self {
         let mut rng = Rng::with_seed(!config.seed);
         Self {
@@ -105,25 +101,21 @@ impl World {
         &mut self,
         settings: impl IntoIterator<Item = (K, V)>,
     ) -> Result<SimConsumer> {
-        let id = self.started;
-        let mut pairs = vec![(
-            "bootstrap.servers".to_owned(),
-            self.cluster.bootstrap_servers(),
-        )];
-        pairs.extend(
-            (settings.into_iter())
-                .map(|(key, value)| (key.as_ref().to_owned(), value.as_ref().to_owned())),
-        );
-        let client_id = pairs.iter().rfind(|(key, _)| key == "client.id");
-        let name = client_id.map_or_else(|| format!("c{id}"), |(_, name)| name.clone());
-        let mut seed = [0; 32];
-        self.rng.fill(&mut seed);
-        let (poller, engine) = Poller::new(ConsumerConfig::from_pairs(pairs)?, seed);
-        self.drivers
-            .insert(id, Driver::new(id, name, engine, &self.cluster));
-        self.started += 1;
-        let bell = Bell::new();
+        let (name, pairs) = self.complete(settings);
+        let (poller, engine) = Poller::new(ConsumerConfig::from_pairs(pairs)?, self.seed());
+        let (id, bell) = (self.start(name, engine, None), Bell::new());
         Ok(SimConsumer { id, poller, bell })
+    }
+
+    /// Starts a producer with these settings. `bootstrap.servers` is filled in.
+    pub fn producer<K: AsRef<str>, V: AsRef<str>>(
+        &mut self,
+        settings: impl IntoIterator<Item = (K, V)>,
+    ) -> Result<SimProducer> {
+        let (name, pairs) = self.complete(settings);
+        let (sender, engine) = Sender::new(ProducerConfig::from_pairs(pairs)?, self.seed());
+        let id = self.start(name, engine, Some(ProducerHandle::clone(&sender)));
+        Ok(SimProducer { id, sender })
     }
 
     /// Lets time pass. Consumers heartbeat, fetch and commit, but nobody polls them.
@@ -180,6 +172,20 @@ impl World {
         self.run_until(timeout, attempt).transpose()
     }
 
+    /// Waits until a producer has taken a record, and gives its result to come.
+    pub fn send(
+        &mut self,
+        producer: &SimProducer,
+        mut record: ProducerRecord<'_>,
+    ) -> Result<Pending<Receipt>> {
+        let (mut sending, bell) = (producer.sender.send(&mut record), Bell::new());
+        let taken = self.run_until(LONGEST_WAIT, |world| {
+            let now = Time::new(world.now());
+            ready(bell.take().then(|| sending.poll(now, &bell.waker))?)
+        });
+        taken.expect("a send ends by its deadline")
+    }
+
     /// Waits for a call to end.
     pub fn wait<T: 'static>(&mut self, mut pending: Pending<T>) -> Result<T> {
         let bell = Bell::new();
@@ -191,71 +197,54 @@ impl World {
     pub fn close(&mut self, mut consumer: SimConsumer) -> Result<()> {
         self.wait(consumer.poller.close(CloseOptions::default()))
     }
-}
 
-/// # Faults between a consumer and the brokers
-impl World {
-    /// Kills a consumer's process: its sockets close, and it says nothing more.
-    pub fn crash(&mut self, consumer: SimConsumer) {
-        for conn in self
-            .drivers
-            .remove(&consumer.id)
-            .iter()
-            .flat_map(Driver::sockets)
-        {
-            self.network.close(&mut self.cluster, (consumer.id, conn));
-        }
-    }
-
-    /// Stops a consumer's heartbeats, fetches and timers for a while, as a long pause of its
-    /// process would.
-    pub fn freeze(&mut self, consumer: &SimConsumer, duration: Duration) {
-        let until = self.now().saturating_add(duration);
-        if let Some(driver) = self.drivers.get_mut(&consumer.id) {
-            driver.frozen_until = until;
-        }
-    }
-
-    /// Adds about this much to the journey of each of a consumer's packets.
-    pub fn set_latency(&mut self, consumer: &SimConsumer, latency: Duration) {
-        self.network.set_latency(consumer.id, latency);
-    }
-
-    /// From now on, each reply reaches this consumer in several pieces.
-    pub fn split_replies(&mut self, consumer: &SimConsumer) {
-        self.network.fragment(consumer.id);
-    }
-
-    /// Holds up everything between a consumer and a broker for a while.
-    pub fn block(&mut self, consumer: &SimConsumer, broker: i32, duration: Duration) {
-        self.network
-            .block(consumer.id, broker, self.now().saturating_add(duration));
-    }
-
-    /// Resets a consumer's `nth` socket, counted round and round. What was on its way is lost.
-    pub fn cut(&mut self, consumer: &SimConsumer, nth: usize) {
-        self.network.cut(&mut self.cluster, consumer.id, nth);
-    }
-
-    /// Makes a consumer's `nth` socket drop everything for ever, with no word to either end.
-    pub fn silence(&mut self, consumer: &SimConsumer, nth: usize) {
-        self.network.silence(consumer.id, nth);
-    }
-
-    /// Makes one broker, or none, unreachable for all consumers while it goes on leading.
-    pub fn isolate(&mut self, broker: Option<i32>) {
-        self.network.isolated = broker;
+    /// Closes a producer, and waits until each of its records has been written or has failed.
+    pub fn close_producer(&mut self, producer: SimProducer) -> Result<()> {
+        self.wait(producer.sender.close(Duration::MAX))
     }
 }
 
 impl World {
+    /// A new client's name in the timeline, and all its settings.
+    fn complete<K: AsRef<str>, V: AsRef<str>>(
+        &self,
+        settings: impl IntoIterator<Item = (K, V)>,
+    ) -> (String, Vec<(String, String)>) {
+        let mut pairs = vec![(
+            "bootstrap.servers".to_owned(),
+            self.cluster.bootstrap_servers(),
+        )];
+        pairs.extend(
+            (settings.into_iter())
+                .map(|(key, value)| (key.as_ref().to_owned(), value.as_ref().to_owned())),
+        );
+        let client_id = pairs.iter().rfind(|(key, _)| key == "client.id");
+        let name = client_id.map_or_else(|| format!("c{}", self.started), |(_, name)| name.clone());
+        (name, pairs)
+    }
+
+    fn seed(&mut self) -> [u8; 32] {
+        let mut seed = [0; 32];
+        self.rng.fill(&mut seed);
+        seed
+    }
+
+    fn start(&mut self, name: String, engine: Engine, producer: Option<ProducerHandle>) -> usize {
+        let id = self.started;
+        let mut driver = Driver::new(id, name, engine, &self.cluster);
+        driver.producer = producer.map(|producer| (producer, 0));
+        self.drivers.insert(id, driver);
+        self.started += 1;
+        id
+    }
+
     /// Does some of what is due at this instant, and says whether anything was.
     pub(crate) fn work(&mut self) -> Checked<bool> {
         self.work_at_once += 1;
         ensure!(
             self.work_at_once < MAX_WORK_AT_ONCE,
             Bounds,
-            "a consumer is busy while no time passes"
+            "a client is busy while no time passes"
         );
         let mut worked = false;
         for driver in self.drivers.values_mut() {
@@ -293,9 +282,7 @@ impl World {
 
     pub(crate) fn try_poll(&mut self, consumer: &mut SimConsumer) -> Option<Result<Event>> {
         let now = Time::new(self.now());
-        let Poll::Ready(event) = consumer.poller.poll_event(now, &consumer.bell.waker) else {
-            return None;
-        };
+        let event = ready(consumer.poller.poll_event(now, &consumer.bell.waker))?;
         if let (Ok(Event::Records(_)), Some(driver)) = (&event, self.drivers.get_mut(&consumer.id))
         {
             driver.requests.1 = 0;
@@ -308,8 +295,8 @@ impl World {
         (self.drivers.values_mut()).try_for_each(|driver| driver.probe(&self.cluster))
     }
 
-    pub(crate) fn set_job_time(&mut self, consumer: &SimConsumer, time: Duration) {
-        if let Some(driver) = self.drivers.get_mut(&consumer.id) {
+    pub(crate) fn set_job_time(&mut self, client: &impl Process, time: Duration) {
+        if let Some(driver) = self.drivers.get_mut(&client.id().0) {
             driver.job_time = time;
         }
     }
@@ -329,28 +316,17 @@ impl fmt::Debug for World {
     }
 }
 
-impl Deref for SimConsumer {
-    type Target = ConsumerHandle;
-
-    fn deref(&self) -> &ConsumerHandle {
-        &self.poller
-    }
-}
-
-impl fmt::Debug for SimConsumer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SimConsumer")
-            .field("id", &self.id)
-            .finish_non_exhaustive()
-    }
-}
-
 /// Polls a future only if its waker has fired, so that a lost wake-up leaves it waiting.
 pub(crate) fn poll_if_rung<F: Future + Unpin>(future: &mut F, bell: &Bell) -> Option<F::Output> {
-    match bell
-        .take()
-        .then(|| Pin::new(future).poll(&mut Context::from_waker(&bell.waker)))?
-    {
+    bell.take().then(|| poll_now(future, bell))?
+}
+
+pub(crate) fn poll_now<F: Future + Unpin>(future: &mut F, bell: &Bell) -> Option<F::Output> {
+    ready(Pin::new(future).poll(&mut Context::from_waker(&bell.waker)))
+}
+
+fn ready<T>(poll: Poll<T>) -> Option<T> {
+    match poll {
         Poll::Ready(output) => Some(output),
         Poll::Pending => None,
     }

@@ -1,4 +1,4 @@
-//! The network between the consumers and the brokers, on the virtual clock.
+//! The network between the clients and the brokers, on the virtual clock.
 //!
 //! Like TCP, a socket keeps its bytes in order. Different sockets overtake each other.
 
@@ -14,10 +14,10 @@ use crate::{Cluster, ClusterOutput, ConnectionId, World};
 
 const USUAL_LATENCY: Duration = Duration::from_micros(250);
 
-/// A consumer's number, and one of its sockets.
+/// A client's number, and one of its sockets.
 type SocketId = (usize, ConnId);
 
-/// Something that reaches a consumer's socket.
+/// Something that reaches a client's socket.
 pub(super) enum Arrival {
     Connected,
     Refused,
@@ -43,7 +43,7 @@ struct Socket {
     silent: bool,
 }
 
-/// How one consumer's machine reaches the brokers.
+/// How one client's machine reaches the brokers.
 #[derive(Default)]
 struct Host {
     extra_latency: Duration,
@@ -62,7 +62,7 @@ pub(super) struct Network {
     by_connection: BTreeMap<ConnectionId, SocketId>,
     packets: BTreeMap<(Duration, u64), (SocketId, Packet)>,
     sent: u64,
-    /// A broker that runs and that no consumer can reach. Sockets to it fall silent.
+    /// A broker that runs and that no client can reach. Sockets to it fall silent.
     pub(super) isolated: Option<i32>,
     digest: DefaultHasher,
 }
@@ -110,7 +110,7 @@ impl Network {
         self.send(now, id, Packet::Request(bytes));
     }
 
-    /// Closes a consumer's end. What it wrote still arrives, unless the way is blocked.
+    /// Closes a client's end. What it wrote still arrives, unless the way is blocked.
     pub(super) fn close(&mut self, cluster: &mut Cluster, id: SocketId) {
         let Some(socket) = self.sockets.get(&id) else {
             return;
@@ -139,7 +139,7 @@ impl Network {
         }
     }
 
-    /// Passes the packets that are due to the brokers, until one is for a consumer.
+    /// Passes the packets that are due to the brokers, until one is for a client.
     pub(super) fn deliver(&mut self, cluster: &mut Cluster) -> Option<(SocketId, Arrival)> {
         loop {
             self.collect(cluster);
@@ -182,23 +182,23 @@ impl Network {
         self.packets.first_key_value().map(|(&(at, _), _)| at)
     }
 
-    pub(super) fn set_latency(&mut self, consumer: usize, extra: Duration) {
-        self.host(consumer).extra_latency = extra;
+    pub(super) fn set_latency(&mut self, client: usize, extra: Duration) {
+        self.host(client).extra_latency = extra;
     }
 
-    /// From now on, replies reach this consumer in several pieces.
-    pub(super) fn fragment(&mut self, consumer: usize) {
-        self.host(consumer).fragments = true;
+    /// From now on, replies reach this client in several pieces.
+    pub(super) fn fragment(&mut self, client: usize) {
+        self.host(client).fragments = true;
     }
 
-    pub(super) fn block(&mut self, consumer: usize, broker: i32, until: Duration) {
-        let blocked = self.host(consumer).blocked.entry(broker).or_default();
+    pub(super) fn block(&mut self, client: usize, broker: i32, until: Duration) {
+        let blocked = self.host(client).blocked.entry(broker).or_default();
         *blocked = until.max(*blocked);
     }
 
-    /// Resets one of a consumer's sockets. Whatever is on its way is lost.
-    pub(super) fn cut(&mut self, cluster: &mut Cluster, consumer: usize, choice: usize) {
-        let Some(id) = self.choose(consumer, choice) else {
+    /// Resets one of a client's sockets. Whatever is on its way is lost.
+    pub(super) fn cut(&mut self, cluster: &mut Cluster, client: usize, choice: usize) {
+        let Some(id) = self.choose(client, choice) else {
             return;
         };
         self.packets.retain(|_, (socket, _)| *socket != id);
@@ -208,24 +208,24 @@ impl Network {
         self.send(cluster.now(), id, Packet::Down(Arrival::Closed));
     }
 
-    pub(super) fn silence(&mut self, consumer: usize, choice: usize) {
+    pub(super) fn silence(&mut self, client: usize, choice: usize) {
         if let Some(socket) = self
-            .choose(consumer, choice)
+            .choose(client, choice)
             .and_then(|id| self.sockets.get_mut(&id))
         {
             socket.silent = true;
         }
     }
 
-    fn choose(&self, consumer: usize, choice: usize) -> Option<SocketId> {
-        let sockets = || self.sockets.keys().filter(|(owner, _)| *owner == consumer);
+    fn choose(&self, client: usize, choice: usize) -> Option<SocketId> {
+        let sockets = || self.sockets.keys().filter(|(owner, _)| *owner == client);
         sockets()
             .nth(choice.checked_rem(sockets().count())?)
             .copied()
     }
 
-    fn host(&mut self, consumer: usize) -> &mut Host {
-        self.hosts.entry(consumer).or_default()
+    fn host(&mut self, client: usize) -> &mut Host {
+        self.hosts.entry(client).or_default()
     }
 
     fn remove(&mut self, cluster: &mut Cluster, id: SocketId) {

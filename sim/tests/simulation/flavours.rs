@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use klamm_core::commit::Checkpoint;
-use klamm_core::{Error, Event, GapCause, Position};
+use klamm_core::{Error, Event, GapCause, Position, ProducerRecord, Receipt};
 use klamm_sim::{
     Api, Append, ClusterConfig, Fault, Flavour, Injection, Outcome, SimConsumer, World,
 };
@@ -40,6 +40,13 @@ fn read(world: &mut World, consumer: &mut SimConsumer) -> (Vec<i64>, Vec<GapCaus
         }
     }
     (offsets, gaps)
+}
+
+/// Sends one value of `len` bytes, from a producer of its own.
+fn write(world: &mut World, settings: &[(&str, &str)], len: usize) -> Result<Receipt, Error> {
+    let producer = world.producer(settings.iter().copied())?;
+    let send = world.send(&producer, ProducerRecord::to("t").value(vec![0; len]))?;
+    world.wait(send)
 }
 
 /// Reads two records, which a new leader then replaces with three.
@@ -113,6 +120,54 @@ fn fetches_that_event_hubs_throttles_without_a_word_are_neither_errors_nor_a_flo
 
     world.cluster().clear_injections();
     assert_eq!(read(&mut world, &mut consumer), (vec![0], vec![]));
+}
+
+#[test]
+fn the_reply_that_event_hubs_gives_to_acks_0_costs_no_connection() {
+    let mut world = world_of(Flavour::EventHubs);
+    let producer = world.producer([("acks", "0")]).unwrap();
+
+    for _ in 0..3 {
+        let send = world.send(&producer, ProducerRecord::to("t").value("v"));
+        world.wait(send.unwrap()).unwrap();
+    }
+
+    let traffic = producer.status().traffic;
+    assert_eq!(traffic.responses, traffic.requests);
+    assert_eq!(traffic.connection_failures, 0);
+    assert_eq!(world.cluster().partition(("t", 0)).unwrap().end, 3);
+}
+
+#[test]
+fn a_codec_that_event_hubs_lacks_fails_at_once_and_by_name() {
+    let mut world = world_of(Flavour::EventHubs);
+
+    write(&mut world, &[("compression.type", "gzip")], 10).unwrap();
+    let error = write(&mut world, &[("compression.type", "lz4")], 10).unwrap_err();
+
+    assert!(error.to_string().contains("compression.type"), "{error}");
+    assert!(!error.may_be_written() && world.now() < SECOND);
+}
+
+#[test]
+fn a_backlog_goes_in_requests_that_event_hubs_takes() {
+    let mut world = world_of(Flavour::EventHubs);
+    let producer = world.producer([("batch.size", "2000000")]).unwrap();
+    let value = [0; 1000];
+
+    for _ in 0..2500 {
+        let send = world.send(&producer, ProducerRecord::to("t").value(&value));
+        send.unwrap().detach();
+    }
+
+    world.wait(producer.flush()).unwrap();
+    assert_eq!(producer.status().traffic.connection_failures, 0);
+    // Only a single record can make a request that it hangs up on.
+    let error = write(&mut world, &[("retries", "1")], 1_047_000).unwrap_err();
+    assert!(
+        error.to_string().contains("ended before it answered"),
+        "{error}"
+    );
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod flavours;
 mod kit;
+mod producer;
 mod races;
 mod regressions;
 mod scripted;

@@ -13,6 +13,8 @@ fn the_first_seeds_keep_every_invariant() -> Result<(), Failure> {
     let reports = run(0..150)?;
     assert!(reports.iter().all(|it| it.commits > 0));
     assert!(reports.iter().map(|it| it.deliveries).sum::<u64>() > 10_000);
+    assert!(reports.iter().map(|it| it.receipts).sum::<u64>() > 1000);
+    assert!(reports.iter().any(|it| it.failed_sends > 0));
     Ok(())
 }
 

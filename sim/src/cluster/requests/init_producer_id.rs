@@ -4,7 +4,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 
 use crate::cluster::connection::Call;
-use crate::cluster::{Cluster, error_code};
+use crate::cluster::{Cluster, Fault, error_code};
 
 pub(super) fn handle(
     cluster: &mut Cluster,
@@ -16,7 +16,10 @@ pub(super) fn handle(
             return Err(ResponseError::TransactionalIdAuthorizationFailed);
         }
         cluster.next_producer_id += 1;
-        Ok((cluster.next_producer_id, 0))
+        Ok(match call.fault {
+            Some(Fault::ProducerEpoch(epoch)) => (cluster.next_producer_id, epoch),
+            _ => (cluster.next_producer_id, 0),
+        })
     });
     let (id, epoch) = producer.unwrap_or((-1, -1));
     InitProducerIdResponse::default()

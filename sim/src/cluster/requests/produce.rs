@@ -11,7 +11,7 @@ use tracing::debug;
 
 use crate::cluster::batch::Batch;
 use crate::cluster::connection::Call;
-use crate::cluster::{Answer, Cluster, Fault, Flavour, error_code};
+use crate::cluster::{Answer, Cluster, Fault, Flavour, Produced, error_code};
 
 pub(super) fn handle(
     cluster: &mut Cluster,
@@ -27,7 +27,12 @@ pub(super) fn handle(
                 -1..=1 => write(cluster, call, topic, data),
                 _ => Err(ResponseError::InvalidRequiredAcks),
             };
-            debug!("{call}: Produce to partition {} {written:?}", data.index);
+            let offset = written.map(|(base_offset, _)| base_offset);
+            debug!(
+                "{call}: Produce {}-{}: {offset:?}",
+                topic.name.as_str(),
+                data.index
+            );
             failed |= written.is_err();
             let (base_offset, log_start) = written.unwrap_or((-1, -1));
             let mut partition = PartitionProduceResponse::default()
@@ -86,6 +91,11 @@ fn write(
     }
     let log = &mut partition.log;
     let batch = Batch::produced(bytes, log.end(), partition.epoch)?;
+    debug!(
+        "{call}: reads {} records, {:?}",
+        batch.records.len(),
+        batch.producer
+    );
     if is_event_hubs && !matches!(batch.compression, Compression::None | Compression::Gzip) {
         return Err(ResponseError::UnsupportedCompressionType);
     }
@@ -93,6 +103,11 @@ fn write(
         Some(earlier) => earlier,
         None => {
             let base_offset = batch.base_offset;
+            if let Some(produced) = &mut cluster.produced {
+                let partition = (name.as_str(), data.index).into();
+                let records = batch.records.clone();
+                produced.push(Produced { partition, records });
+            }
             log.append(batch);
             base_offset
         }

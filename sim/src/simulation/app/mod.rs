@@ -10,7 +10,7 @@ use tracing::debug;
 
 use super::calls::Calls;
 use super::kit::{Handler, Store};
-use super::oracle::{Oracle, Ticket};
+use super::oracle::{Oracle, Sends, Ticket};
 use super::setup::GROUP;
 use super::{Call, Finish, Habit, Setup, Subscription};
 use crate::violation::{Checked, ensure};
@@ -21,6 +21,7 @@ pub(super) struct Stage {
     pub(super) setup: Setup,
     pub(super) world: World,
     pub(super) oracle: Oracle,
+    pub(super) sends: Sends,
     pub(super) deliveries: u64,
 }
 

@@ -4,6 +4,7 @@
 
 mod cursor;
 mod history;
+mod sends;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -12,6 +13,7 @@ use klamm_core::{CaughtUp, Gap, Record, TopicPartition};
 
 use cursor::{Answers, Cursor, Facts};
 use history::{History, RecordId};
+pub(super) use sends::Sends;
 
 use super::setup::{GROUP, MAX_POLL_INTERVAL, REQUEST_TIMEOUT, SESSION_TIMEOUT};
 use super::{Assignor, Setup};

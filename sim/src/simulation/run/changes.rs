@@ -5,6 +5,7 @@ use std::time::Duration;
 use tracing::debug;
 
 use super::{Run, SLOTS};
+use crate::simulation::app::Stage;
 use crate::simulation::setup::GROUP;
 use crate::{Append, Cluster, ControlError, Flavour, Injection, Release, Step, timeline};
 
@@ -12,10 +13,16 @@ const MAX_PARTITIONS: usize = 10;
 
 impl Run<'_> {
     pub(super) fn change_cluster(&mut self, step: Step) -> Result<(), ControlError> {
-        let (setup, cluster) = (self.stage.setup, self.stage.world.cluster());
+        let Stage {
+            setup,
+            world,
+            sends,
+            ..
+        } = &mut self.stage;
+        let cluster = world.cluster();
         let partitions = cluster.partitions();
         let nth = |nth: u8| &partitions[usize::from(nth) % partitions.len()];
-        let id = |broker: u8| i32::from(broker % setup.brokers.max(1)) + 1;
+        let id = |broker: u8| setup.broker(broker);
         let before_end = |cluster: &Cluster, partition: u8, back: u8| {
             cluster
                 .partition(nth(partition))
@@ -47,12 +54,18 @@ impl Run<'_> {
                 producer,
                 outcome,
             } => cluster.end_transaction(nth(partition), producer, outcome)?,
-            Step::Compact { partition } => cluster.compact(nth(partition))?,
+            Step::Compact { partition } => {
+                sends.cleaned(nth(partition));
+                cluster.compact(nth(partition))?;
+            }
             Step::Expire { partition, keep } => {
+                sends.cleaned(nth(partition));
                 cluster.expire(nth(partition), before_end(cluster, partition, keep)?)?
             }
             Step::Truncate { partition, lose } if setup.flavour != Flavour::EventHubs => {
-                _ = cluster.truncate(nth(partition), before_end(cluster, partition, lose)?)?
+                let end =
+                    cluster.truncate(nth(partition), before_end(cluster, partition, lose)?)?;
+                sends.cut(nth(partition), end);
             }
             Step::Corrupt { partition, back } => {
                 _ = cluster.corrupt(nth(partition), before_end(cluster, partition, back)? - 1)?
@@ -65,7 +78,18 @@ impl Run<'_> {
             Step::Recreate { partition }
                 if (setup.flavour, setup.release) == (Flavour::Kafka, Release::V4_4) =>
             {
-                cluster.recreate_topic(&nth(partition).topic)?
+                let topic = &nth(partition).topic;
+                cluster.recreate_topic(topic)?;
+                (partitions.iter().filter(|it| it.topic == *topic)).for_each(|it| sends.cut(it, 0));
+            }
+            Step::ForgetProducers { partition } => {
+                cluster.forget_producers(nth(partition))?;
+                sends.forgot(nth(partition));
+            }
+            Step::LimitBatches { partition, bytes } => {
+                let bytes = usize::from(bytes).max(200);
+                cluster.limit_batches(&nth(partition).topic, bytes)?;
+                sends.limit = sends.limit.into_iter().chain([bytes]).min();
             }
             Step::ToggleBroker { broker } if cluster.is_running(id(broker)) => {
                 cluster.stop_broker(id(broker))?
@@ -101,7 +125,10 @@ impl Run<'_> {
             Step::Inject { api, fault, times } => {
                 cluster.inject(Injection::new(api, fault).times(times.into()))
             }
-            Step::Isolate { broker } => self.isolate(Some(id(broker))),
+            Step::Isolate { broker } => {
+                let broker = id(broker);
+                self.isolate(Some(broker));
+            }
             _ => {}
         }
         Ok(())
@@ -142,7 +169,7 @@ impl Run<'_> {
             Step::Cut { socket, .. } => stage.world.cut(&app.consumer, socket.into()),
             Step::Silence { socket, .. } => stage.world.silence(&app.consumer, socket.into()),
             Step::Block { broker, millis, .. } => {
-                let broker = i32::from(broker % stage.setup.brokers.max(1)) + 1;
+                let broker = stage.setup.broker(broker);
                 stage.world.block(&app.consumer, broker, time(millis));
             }
             Step::Freeze { millis, .. } if now >= app.frozen_until => {

@@ -1,6 +1,7 @@
 //! Playing one scenario.
 
 mod changes;
+mod producing;
 mod recovery;
 
 use std::time::Duration;
@@ -9,11 +10,12 @@ use tracing::debug;
 
 use super::app::{App, Stage};
 use super::messages::{LARGE_BYTES, Messages};
-use super::oracle::Oracle;
+use super::oracle::{Oracle, Sends};
 use super::setup::{GROUP, TOPICS};
+use super::writer::Writer;
 use super::{Report, Scenario, Step, Subscription, Trial};
 use crate::violation::{Checked, ensure};
-use crate::{Cluster, Invariant, World, timeline};
+use crate::{Api, Cluster, Fault, Injection, Invariant, World, timeline};
 
 const SLOTS: usize = 4;
 
@@ -21,6 +23,10 @@ pub(super) struct Run<'a> {
     stage: Stage,
     apps: [Option<App>; SLOTS],
     starts: [u32; SLOTS],
+    writer: Option<Writer>,
+    writer_starts: u32,
+    /// The most that one batch takes once it is decompressed, roughly.
+    largest_batch: usize,
     messages: Messages,
     trial: Option<&'a Trial>,
     isolated: Option<i32>,
@@ -28,16 +34,22 @@ pub(super) struct Run<'a> {
 
 impl<'a> Run<'a> {
     pub(super) fn play(scenario: &Scenario, trial: Option<&'a Trial>) -> Checked<Report> {
-        let setup = scenario.setup;
+        let mut setup = scenario.setup;
+        setup.producer.take_if(|_| trial.is_some());
+        let producer = setup.producer.unwrap_or_default();
         let mut run = Self {
             stage: Stage {
                 setup,
                 world: World::new(setup.cluster()),
                 oracle: Oracle::new(setup, trial.is_some()),
+                sends: Sends::new(producer.guarantee),
                 deliveries: 0,
             },
             apps: Default::default(),
             starts: [0; SLOTS],
+            writer: None,
+            writer_starts: 0,
+            largest_batch: 9 * LARGE_BYTES,
             messages: Messages::new(trial.and_then(|trial| trial.new_message.clone())),
             trial,
             isolated: None,
@@ -47,16 +59,24 @@ impl<'a> Run<'a> {
                 .create_topic(topic, partitions.into())
                 .expect("the cluster is new");
         }
+        if producer.late_epoch {
+            let late = Fault::ProducerEpoch(i16::MAX - 1);
+            run.cluster()
+                .inject(Injection::new(Api::InitProducerId, late));
+        }
         let starts = (0..setup.consumers).map(|consumer| Step::Start { consumer });
         starts
             .chain(scenario.steps.iter().copied())
             .try_for_each(|step| run.step(step))?;
         run.recover()?;
+        let (receipts, failed_sends) = run.stage.sends.totals();
         Ok(Report {
             digest: run.stage.world.digest(),
             duration: run.stage.world.now(),
             deliveries: run.stage.deliveries,
             commits: run.cluster().commits(GROUP).len() as u64,
+            receipts,
+            failed_sends,
         })
     }
 
@@ -65,6 +85,7 @@ impl<'a> Run<'a> {
         debug!("{step:?}");
         self.stage.oracle.disturbed |= step.disturbs();
         self.stage.oracle.misinformed |= step.hides_partitions();
+        self.stage.sends.hindered |= step.hinders_sends(self.stage.sends.guarantee);
         match step {
             Step::Wait { micros } => {
                 return self.pass(Duration::from_micros(micros.into()), |_| false);
@@ -77,6 +98,7 @@ impl<'a> Run<'a> {
             }
             Step::Start { .. } if self.stage.setup.manual_assignment => self.start(0)?,
             Step::Start { consumer } => self.start(usize::from(consumer) % SLOTS)?,
+            Step::Producer(step) => self.change_writer(step)?,
             _ => {
                 // A control fails when it has nothing to act on, such as a broker that is stopped.
                 let _ = self.change_cluster(step);
@@ -101,6 +123,7 @@ impl<'a> Run<'a> {
             }
             let apps = self.apps.iter().flatten().filter_map(App::next_deadline);
             let next = apps
+                .chain(self.writer.as_ref().and_then(Writer::next_deadline))
                 .chain(self.stage.world.next_deadline())
                 .fold(deadline, Duration::min);
             self.stage.world.advance(next);
@@ -113,8 +136,11 @@ impl<'a> Run<'a> {
         for app in self.apps.iter_mut().flatten() {
             app.probe(&mut self.stage)?;
             if self.stage.setup.small_memory && self.trial.is_none() {
-                check_memory(app, &self.stage)?;
+                check_memory(app, &self.stage, self.largest_batch)?;
             }
+        }
+        if let Some(writer) = &mut self.writer {
+            writer.check(self.stage.world.now(), &self.stage.sends)?;
         }
         self.stage.world.probe()
     }
@@ -124,7 +150,7 @@ impl<'a> Run<'a> {
         self.stage
             .oracle
             .follow_requests(self.stage.world.cluster())?;
-        let mut worked = false;
+        let mut worked = self.work_writer()?;
         for slot in &mut self.apps {
             if let Some(app) = slot {
                 worked |= app.work(&mut self.stage)?;
@@ -134,6 +160,7 @@ impl<'a> Run<'a> {
             }
         }
         worked |= self.stage.world.work()?;
+        self.follow_produced()?;
         self.stage
             .oracle
             .follow_requests(self.stage.world.cluster())?;
@@ -182,9 +209,8 @@ impl<'a> Run<'a> {
 
 /// Beyond the budget, each fetch may bring one batch that is too large, and the application may
 /// keep copies of what it was given.
-fn check_memory(app: &App, stage: &Stage) -> Checked {
-    const LARGEST_BATCH: usize = 9 * LARGE_BYTES;
-    let excess = 3 * LARGEST_BATCH + 2 * LARGE_BYTES * app.records_held(&stage.oracle);
+fn check_memory(app: &App, stage: &Stage, largest_batch: usize) -> Checked {
+    let excess = 3 * largest_batch + 2 * LARGE_BYTES * app.records_held(&stage.oracle);
     let (used, budget) = (app.consumer.status().memory_bytes, stage.setup.memory());
     ensure!(
         used <= budget + excess,

@@ -11,8 +11,8 @@ use crate::violation::{Checked, ensure};
 use crate::{Call, ControlError, Finish, Invariant, Outcome, timeline};
 
 /// How long the group may take to catch up once the faults have ended.
-const PATIENCE: Duration = Duration::from_secs(60);
-const GLANCE: Duration = Duration::from_millis(100);
+pub(super) const PATIENCE: Duration = Duration::from_secs(60);
+pub(super) const GLANCE: Duration = Duration::from_millis(100);
 
 impl Run<'_> {
     /// Ends the faults in two rounds, after each of which every reachable partition must catch up.
@@ -25,6 +25,8 @@ impl Run<'_> {
             app.behave_well();
             self.stage.world.set_latency(&app.consumer, Duration::ZERO);
         }
+        self.stage.oracle.follow_logs(self.stage.world.cluster());
+        self.recover_writer()?;
         self.catch_up()?;
 
         let partitions = self.cluster().partitions();
@@ -151,13 +153,19 @@ impl Run<'_> {
         }
     }
 
+    pub(super) fn is_reachable(&mut self, partition: &TopicPartition) -> bool {
+        let leader = self
+            .cluster()
+            .partition(partition)
+            .ok()
+            .and_then(|it| it.leader);
+        leader.is_some() && leader != self.isolated
+    }
+
     fn is_behind(&mut self, partition: &TopicPartition, end: i64) -> bool {
-        let cluster = self.stage.world.cluster();
-        let leader = cluster.partition(partition).ok().and_then(|it| it.leader);
-        let reachable =
-            leader.is_some() && leader != self.isolated && !self.stage.oracle.is_paused(partition);
-        reachable
-            && (cluster.committed(GROUP, partition) < Some(end)
+        self.is_reachable(partition)
+            && !self.stage.oracle.is_paused(partition)
+            && (self.cluster().committed(GROUP, partition) < Some(end)
                 || self.stage.oracle.first_unfinished(partition).is_some())
     }
 

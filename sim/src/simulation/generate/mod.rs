@@ -1,13 +1,13 @@
 //! Scenarios from seeds, from a fuzzer's bytes and from proptest. All three share one decoder.
 
-use std::time::Duration;
+mod faults;
+mod producer;
 
 use fastrand::Rng;
-use kafka_protocol::ResponseError as E;
 use klamm_core::record::Compression;
 
 use super::{Assignor, Call, Finish, Habit, Scenario, Setup, Step, Subscription};
-use crate::{Api, Fault, Flavour, Outcome, Release};
+use crate::{Api, Flavour, Outcome, Release};
 
 /// Two bytes for the kind, and up to four fields.
 type StepBytes = [u8; 6];
@@ -81,7 +81,7 @@ const RARE: &[Kind] = &[
         partition: partition % 8,
         pending: b % 2 == 0,
     }),
-    (12, inject),
+    (12, faults::inject),
     (4, |[a, b, c, _]| Step::Latency {
         consumer: a % 4,
         millis: spread(b, c, 0, 7) as u16,
@@ -141,7 +141,7 @@ const RARE: &[Kind] = &[
         broker: broker % 3,
         address: address % 5,
     }),
-    (8, misinform),
+    (8, faults::misinform),
     (10, transact),
 ];
 
@@ -175,8 +175,12 @@ impl Scenario {
         let mut rng = Rng::with_seed(seed);
         let setup = Setup::decode(std::array::from_fn(|_| rng.u8(..)));
         let share = rng.u8(30..);
-        let rare = RARE.iter().copied().filter(|_| rng.u8(..) < share);
-        let kinds: Vec<Kind> = COMMON.into_iter().chain(rare).collect();
+        let (mut kinds, mut rare) = (COMMON.to_vec(), RARE.to_vec());
+        if setup.producer.is_some() {
+            kinds.extend(producer::COMMON);
+            rare.extend(producer::RARE);
+        }
+        kinds.extend(rare.into_iter().filter(|_| rng.u8(..) < share));
         let steps =
             (0..rng.u32(10..100)).map(|_| draw(&kinds, rng.u32(..), rng.u32(..).to_le_bytes()));
         Self {
@@ -225,7 +229,8 @@ impl<'a> arbitrary::Arbitrary<'a> for Step {
 impl Step {
     fn decode([low, high, fields @ ..]: StepBytes) -> Self {
         let kind = u16::from_le_bytes([low, high]);
-        draw(&[&COMMON[..], RARE].concat(), kind.into(), fields)
+        let kinds = [&COMMON[..], RARE, &producer::COMMON, &producer::RARE];
+        draw(&kinds.concat(), kind.into(), fields)
     }
 }
 
@@ -234,7 +239,7 @@ impl Setup {
     fn decode(bytes: SetupBytes) -> Self {
         use Assignor::*;
         let [a, b, c, d, e, f, g, h, i, j, k, l, m, rest @ ..] = bytes;
-        let [low, middle, high, n, o, p, ..] = rest;
+        let [low, middle, high, n, o, p, producer @ .., _, _, _, _, _, _] = rest;
         let assignor = pick(
             a,
             &[
@@ -276,6 +281,7 @@ impl Setup {
             slow_decoding: m % 3 == 2,
             manual_assignment: o % 8 == 7,
             moving_brokers: p % 4 == 3,
+            producer: producer::setup(producer),
         }
     }
 }
@@ -314,45 +320,6 @@ fn append([partition, b, c, d]: [u8; 4]) -> Step {
     }
 }
 
-fn inject([a, b, c, d]: [u8; 4]) -> Step {
-    let api = pick(a, &APIS);
-    let time = Duration::from_millis(spread(c, d, 0, 10).into());
-    let fault = match (b % 8, errors(api)) {
-        (0, _) => Fault::Disconnect,
-        (1, _) => Fault::Throttle(time),
-        (2, _) => Fault::Delay(time),
-        (3 | 4, _) | (_, []) => Fault::LoseReply,
-        (_, errors) => Fault::Error(pick(c, errors).code()),
-    };
-    Step::Inject {
-        api,
-        fault,
-        times: 1 + b / 8 % 3,
-    }
-}
-
-/// A reply that is well formed, and not the whole truth.
-fn misinform([a, b, ..]: [u8; 4]) -> Step {
-    let lookup = Api::OffsetForLeaderEpoch;
-    let (api, fault) = pick(
-        a,
-        &[
-            (Api::Metadata, Fault::Omit),
-            (Api::Metadata, Fault::NoBrokers),
-            (Api::Metadata, Fault::LeaderEpoch(-1)),
-            (Api::Metadata, Fault::LeaderEpoch(0)),
-            (Api::OffsetFetch, Fault::Omit),
-            (Api::ListOffsets, Fault::Omit),
-            (lookup, Fault::Omit),
-            (lookup, Fault::LoseReply),
-            (lookup, Fault::Delay(Duration::from_millis(300))),
-            (lookup, Fault::Error(E::UnknownLeaderEpoch.code())),
-        ],
-    );
-    let times = 1 + b % 4;
-    Step::Inject { api, fault, times }
-}
-
 /// Makes transactions frequent enough to overlap, and to share a response.
 fn transact([a, b, c, _]: [u8; 4]) -> Step {
     let (partition, producer) = (a % 2, u16::from(b % 2));
@@ -370,54 +337,6 @@ fn transact([a, b, c, _]: [u8; 4]) -> Step {
             codec: Compression::None,
             transaction: Some(producer),
         },
-    }
-}
-
-/// The errors that a client must get over by itself.
-fn errors(api: Api) -> &'static [E] {
-    match api {
-        Api::Fetch => &[
-            E::NotLeaderOrFollower,
-            E::FencedLeaderEpoch,
-            E::UnknownLeaderEpoch,
-            E::KafkaStorageError,
-            E::UnknownTopicOrPartition,
-            E::UnknownServerError,
-            E::FetchSessionIdNotFound,
-            E::InvalidFetchSessionEpoch,
-        ],
-        Api::ListOffsets => &[
-            E::NotLeaderOrFollower,
-            E::OffsetNotAvailable,
-            E::UnknownLeaderEpoch,
-        ],
-        Api::Metadata => &[E::LeaderNotAvailable],
-        Api::FindCoordinator => &[E::CoordinatorNotAvailable],
-        Api::OffsetCommit => &[
-            E::NotCoordinator,
-            E::CoordinatorLoadInProgress,
-            E::RequestTimedOut,
-            E::UnknownTopicOrPartition,
-        ],
-        Api::OffsetFetch | Api::LeaveGroup => &[E::NotCoordinator, E::CoordinatorLoadInProgress],
-        Api::JoinGroup | Api::SyncGroup => &[
-            E::NotCoordinator,
-            E::CoordinatorLoadInProgress,
-            E::RebalanceInProgress,
-            E::UnknownMemberId,
-        ],
-        Api::Heartbeat => &[
-            E::NotCoordinator,
-            E::RebalanceInProgress,
-            E::IllegalGeneration,
-            E::UnknownMemberId,
-        ],
-        Api::ConsumerGroupHeartbeat => &[
-            E::NotCoordinator,
-            E::CoordinatorLoadInProgress,
-            E::FencedMemberEpoch,
-        ],
-        _ => &[],
     }
 }
 
