@@ -170,7 +170,7 @@ impl Desk {
         let turn = self.turn(partition);
         if let Some(Turn::Listed { broker, due, .. }) = turn {
             let outlet = self.schedule.outlet(broker);
-            if outlet.in_flight == 0 && outlet.listed.is_empty() {
+            if outlet.in_flight == 0 && outlet.due_at().is_none() {
                 // The connection and the producer id can be got while the batch lingers.
                 self.note_work(Time::ZERO);
             } else if outlet.in_flight < self.settings.max_in_flight() {
