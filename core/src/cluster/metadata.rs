@@ -69,6 +69,7 @@ pub(crate) struct Metadata {
     max_age: Duration,
     auto_create: bool,
     interest: Interest,
+    cluster_id: Option<String>,
     brokers: BTreeMap<BrokerId, Address>,
     controller: Option<BrokerId>,
     topics: BTreeMap<Topic, TopicInfo>,
@@ -90,6 +91,7 @@ impl Metadata {
             max_age: config.metadata_max_age,
             auto_create: config.auto_create_topics,
             interest: Interest::default(),
+            cluster_id: None,
             brokers: BTreeMap::new(),
             controller: None,
             topics: BTreeMap::new(),
@@ -103,6 +105,10 @@ impl Metadata {
             lists_all: false,
             backoff: Backoff::new(config.retry, seed),
         }
+    }
+
+    pub(crate) fn cluster_id(&self) -> Option<&str> {
+        self.cluster_id.as_deref()
     }
 
     pub(crate) fn address(&self, broker: BrokerId) -> Option<&Address> {
@@ -251,6 +257,7 @@ impl Metadata {
         self.updated_at = Some(now);
         self.controller = BrokerId::new(response.controller_id.0);
         self.lists_all = asked.all;
+        self.cluster_id = response.cluster_id.as_deref().map(str::to_owned);
         self.stale_ids.retain(|_, until| now < *until);
         self.brokers = (response.brokers.iter())
             .filter_map(|broker| {

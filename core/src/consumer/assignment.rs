@@ -88,7 +88,12 @@ impl Assignment {
         cluster: &Cluster<Tag>,
     ) {
         let (starts, mut scene) = self.scene(now, cluster);
-        starts.handle_answer(&mut scene, partition, purpose, question, found);
+        match found {
+            Some(old) if old.is_obsolete(&partition.topic, &cluster.metadata) => {
+                starts.recreated(&mut scene, partition, Some(old.position));
+            }
+            _ => starts.handle_answer(&mut scene, partition, purpose, question, found),
+        }
     }
 
     pub(super) fn handle_metadata(&mut self, cluster: &mut Cluster<Tag>) {

@@ -98,6 +98,7 @@ impl Coordination {
     }
 
     pub(super) fn handle_metadata(&mut self, now: Time, metadata: &Metadata) {
+        self.commits.committer.set_cluster_id(metadata.cluster_id());
         if metadata.has_seen(self.awaited_topics) {
             let topics = metadata.topics().iter().map(|(name, info)| {
                 let (id, partitions) = (info.id, info.partition_count());

@@ -213,6 +213,10 @@ impl Consumer {
                 self.handle_cluster_event(event);
             } else {
                 self.route_data_events();
+                let started = std::mem::take(&mut self.assignment.starts.just_resolved);
+                if let Some(group) = &mut self.group {
+                    (group.commits).commit_automatically(&mut self.assignment.reader, &started);
+                }
                 return;
             }
         }
@@ -272,7 +276,11 @@ impl Consumer {
     fn handle_lookup_event(&mut self, event: LookupEvent) {
         match event {
             LookupEvent::Answer(key, found) => match key.asker {
-                Asker::Call(op) => self.queries.handle_answer(op, key, found),
+                Asker::Call(op) => {
+                    let (topic, metadata) = (&key.partition.topic, &self.cluster.metadata);
+                    let found = found.filter(|found| !found.is_obsolete(topic, metadata));
+                    self.queries.handle_answer(op, key, found);
+                }
                 Asker::Partition(purpose) => {
                     let asked = (purpose, key.question);
                     self.assignment.handle_answer(

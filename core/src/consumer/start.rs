@@ -39,6 +39,8 @@ pub(super) struct Starts {
     /// Where the policy put partitions that have no commit. Asking again after a rebalance would
     /// skip what was written in between.
     resolved: BTreeMap<TopicPartition, Position>,
+    /// Those of them that are new. Until they are committed, a crash would lose their start.
+    pub(super) just_resolved: Vec<TopicPartition>,
 }
 
 /// The parts of the consumer that a start acts on.
@@ -56,6 +58,7 @@ impl Starts {
             first_seen: BTreeMap::new(),
             saw_all: false,
             resolved: BTreeMap::new(),
+            just_resolved: Vec::new(),
         }
     }
 
@@ -194,6 +197,7 @@ impl Starts {
             (_, Question::Committed) => scene.reader.table.note_stored(partition, position),
             (Purpose::Assignment, Question::Latest | Question::TimeOr(..)) => {
                 self.resolved.insert(partition.clone(), position);
+                self.just_resolved.push(partition.clone());
             }
             _ => {}
         }

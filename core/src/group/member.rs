@@ -18,6 +18,10 @@ use crate::{ConsumerConfig, Error, Result, Time, TopicPartition};
 /// the default backoff, this many attempts fit in a close.
 const MAX_FAREWELLS: u32 = 8;
 
+/// How long a member that is leaving waits for a reply before it tries a new connection. Each
+/// farewell that fails adds as much again.
+const PARTING_PATIENCE: Duration = Duration::from_secs(2);
+
 #[derive(Clone, Debug)]
 pub(super) struct Member {
     group: String,
@@ -33,6 +37,8 @@ pub(super) struct Member {
     pub(super) in_flight: Option<Sent>,
     backoff: Backoff,
     farewells: u32,
+    /// When the request in flight is given up, if the member is leaving by then.
+    hang_up_at: Option<Time>,
     heartbeat_at: Time,
     /// The coordinator may give our partitions away after this, heard from or not.
     session_ends: Time,
@@ -63,6 +69,7 @@ impl Member {
             in_flight: None,
             backoff: Backoff::new(config.client.retry, seed),
             farewells: 0,
+            hang_up_at: None,
             heartbeat_at: Time::ZERO,
             session_ends: Time::ZERO,
             failed: false,
@@ -159,12 +166,26 @@ impl Member {
 
     pub(super) fn send(&mut self, now: Time, request: Result<Request>) -> Option<Request> {
         let request = request.map_err(|error| self.fail(error)).ok()?;
+        self.hang_up_at = Some(now + PARTING_PATIENCE * (self.farewells + 1));
         self.in_flight = Some(Sent {
             api: request.api,
             at: now,
             generation: self.generation,
         });
         Some(request)
+    }
+
+    /// A request's own timeout is longer than a close, which a silent connection would thus end
+    /// with the member still in the group.
+    pub(super) fn hurry_to_leave(&mut self, now: Time) {
+        if self.parting_deadline().is_some_and(|at| now >= at) {
+            self.hang_up_at = None;
+            self.events.push_back(GroupEvent::HangUp);
+        }
+    }
+
+    pub(super) fn parting_deadline(&self) -> Option<Time> {
+        self.in_flight.and(self.hang_up_at)
     }
 
     /// The response, or `None` after arranging a retry.
@@ -208,7 +229,7 @@ impl Member {
         debug!(group = self.group, %api, %error, "refused");
         self.back_off(now);
         let refusal = || {
-            let message = message.or(advice(error));
+            let message = message.or(advice(api, error));
             Error::refused_with(api, format_args!("group {:?}", self.group), error, message)
         };
         match error {
@@ -253,7 +274,7 @@ impl Member {
     }
 }
 
-fn advice(error: ResponseError) -> Option<&'static str> {
+fn advice(api: Api, error: ResponseError) -> Option<&'static str> {
     Some(match error {
         ResponseError::FencedInstanceId => "another consumer has the same group.instance.id",
         ResponseError::InconsistentGroupProtocol => {
@@ -264,6 +285,10 @@ fn advice(error: ResponseError) -> Option<&'static str> {
              group.max.session.timeout.ms"
         }
         ResponseError::GroupMaxSizeReached => "the group is as large as the broker allows",
+        // Kafka 3.7 to 3.9 offer the request even while the protocol is off.
+        ResponseError::UnsupportedVersion if api == Api::ConsumerGroupHeartbeat => {
+            "group.protocol=consumer (KIP-848) needs Kafka 4.0, with that protocol turned on"
+        }
         _ => return None,
     })
 }

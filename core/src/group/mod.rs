@@ -213,6 +213,9 @@ impl Membership {
             Protocol::Classic(classic) => classic.advance(&mut self.member, now),
             Protocol::Kip848(kip848) => kip848.advance(&mut self.member, now),
         }
+        if self.state() == MemberState::Leaving {
+            self.member.hurry_to_leave(now);
+        }
     }
 
     /// Whether [`Self::poll_request`] has a request.
@@ -243,9 +246,12 @@ impl Membership {
 
     /// When something next falls due.
     pub fn next_deadline(&self, now: Time) -> Option<Time> {
-        self.member
-            .next_deadline(now)
-            .filter(|_| self.state() != MemberState::Outside)
+        let deadline = self.member.next_deadline(now);
+        match self.state() {
+            MemberState::Outside => None,
+            MemberState::Leaving => now.next_of([deadline, self.member.parting_deadline()]),
+            _ => deadline,
+        }
     }
 
     /// Where the member stands.

@@ -7,7 +7,7 @@ use kafka_protocol::messages::offset_commit_response::{
 };
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 use klamm_core::commit::{CommitEvent, CommitId, Committer, Entry};
-use klamm_core::wire::{Reply, Request};
+use klamm_core::wire::{Api, Reply, Request, Versions};
 use klamm_core::{Checkpoint, Error, Identity, LeaderEpoch, Position, Time, TopicId};
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -169,6 +169,69 @@ fn a_commit_carries_its_topic_id_leader_epoch_and_metadata() {
     );
 }
 
+#[test]
+fn an_older_commit_follows_a_refused_one_only_if_that_cannot_have_been_stored() {
+    let refusal = Some(Code::GroupAuthorizationFailed);
+    // `None` is a reply that is lost.
+    for (replies, older_is_sent) in [
+        (&[refusal][..], true),
+        (&[None, refusal], false),
+        (&[Some(Code::RequestTimedOut), refusal], false),
+        (&[Some(Code::UnknownServerError)], false),
+    ] {
+        let (mut committer, mut now) = (committer(), Time::ZERO);
+        for offset in [10, 20] {
+            committer.submit([(at(0), Ok(entry(offset)))]);
+        }
+        for &code in replies {
+            let request = committer.poll_request(now, &versions(), None).unwrap();
+            assert_eq!(offsets(&request)[&0], 20);
+            let outcome = code.map_or(Reply::Lost, |_| reply(&request, [(0, code)]));
+            committer.handle_reply(now, outcome);
+            now = now + REST;
+        }
+
+        let next = committer.poll_request(now, &versions(), None);
+        assert_eq!(
+            next.map(|it| offsets(&it)[&0]),
+            older_is_sent.then_some(10),
+            "{replies:?}"
+        );
+        assert_eq!(committer.is_idle(), !older_is_sent);
+    }
+}
+
+#[test]
+fn a_commit_by_name_says_which_topic_was_read_unless_the_broker_has_no_room() {
+    let by_name: Versions = [(Api::OffsetCommit.key(), 0..=9)].into_iter().collect();
+    let metadata = |request: &Request| {
+        let mut topic = decode::<OffsetCommitRequest>(request).topics.remove(0);
+        topic.partitions.remove(0).committed_metadata.unwrap()
+    };
+    let mut committer = committer();
+    committer.set_cluster_id(Some("cluster"));
+    let topic_id = TopicId::new([9; 16]);
+    committer.submit([(
+        at(0),
+        Ok(Entry {
+            topic_id,
+            ..entry(10)
+        }),
+    )]);
+
+    let by_id = committer
+        .clone()
+        .poll_request(Time::ZERO, &versions(), None);
+    assert!(metadata(&by_id.unwrap()).is_empty());
+    let request = committer.poll_request(Time::ZERO, &by_name, None).unwrap();
+    assert!(metadata(&request).ends_with(&"09".repeat(16)));
+
+    let refusal = reply(&request, [(0, Some(Code::OffsetMetadataTooLarge))]);
+    committer.handle_reply(Time::ZERO, refusal);
+    let retry = committer.poll_request(Time::ZERO + REST, &by_name, None);
+    assert!(metadata(&retry.unwrap()).is_empty());
+}
+
 #[derive(Clone, Debug)]
 enum Step {
     Submit(Vec<i32>),
@@ -220,6 +283,8 @@ struct Model {
     /// The highest offset of each partition that the coordinator has said it stored.
     confirmed: BTreeMap<i32, i64>,
     stored: BTreeMap<i32, i64>,
+    /// How often each offset of each partition has been sent.
+    attempts: BTreeMap<(i32, i64), u32>,
 }
 
 impl Model {
@@ -269,6 +334,13 @@ impl Model {
                 unsettled.map(|&partition| (partition, commit.offset))
             });
             assert_eq!(offsets(&request), unsettled.collect(), "not the newest");
+            for (partition, offset) in offsets(&request) {
+                assert!(
+                    Some(&offset) >= self.stored.get(&partition),
+                    "it would go back"
+                );
+                *self.attempts.entry((partition, offset)).or_default() += 1;
+            }
             assert!(self.in_flight.replace(request).is_none(), "two in flight");
         }
     }
@@ -289,7 +361,10 @@ impl Model {
                 *confirmed = offset.max(*confirmed);
                 self.settle(partition, true, |commit| commit.offset <= offset);
             } else if code == Some(Code::OffsetMetadataTooLarge) {
-                self.settle(partition, false, |commit| commit.offset == offset);
+                let is_retry = self.attempts[&(partition, offset)] > 1;
+                self.settle(partition, false, |commit| {
+                    commit.offset == offset || is_retry && commit.offset < offset
+                });
             }
         }
         self.committer
@@ -341,6 +416,7 @@ proptest! {
             in_flight: None,
             confirmed: BTreeMap::new(),
             stored: BTreeMap::new(),
+            attempts: BTreeMap::new(),
         };
         steps.into_iter().for_each(|step| model.take(step));
 

@@ -184,15 +184,19 @@ fn out_of_range_from_a_follower_goes_back_to_the_leader() {
 }
 
 #[test]
-fn out_of_range_for_a_position_that_has_been_left_is_ignored() {
-    let mut reader = Reader::new();
-    let (lane, request) = reader.request().unwrap();
-    reader.seek(4);
+fn bad_news_of_a_position_that_has_been_left_is_ignored() {
+    let end = EpochEndOffset::default().with_epoch(2).with_end_offset(1);
+    let truncated = PartitionData::default().with_diverging_epoch(end);
+    for news in [refusal(Code::OffsetOutOfRange), truncated] {
+        let mut reader = Reader::new();
+        let (lane, request) = reader.request().unwrap();
+        reader.seek(4);
 
-    let late = answer(&request, &response(refusal(Code::OffsetOutOfRange)));
+        let late = answer(&request, &response(news));
 
-    assert!(reader.deliver(lane, late).is_empty());
-    assert_eq!(reader.peek().1.topics[0].partitions[0].fetch_offset, 4);
+        assert!(reader.deliver(lane, late).is_empty());
+        assert_eq!(reader.peek().1.topics[0].partitions[0].fetch_offset, 4);
+    }
 }
 
 #[test]

@@ -200,3 +200,58 @@ fn a_topic_that_is_assigned_before_it_is_known_is_taken_once_it_is() {
 
     assert_eq!(member.events(), [GroupEvent::Assigned(share())]);
 }
+
+fn assigned_nothing() -> Response {
+    accepted().with_assignment(Some(Assignment::default()))
+}
+
+#[test]
+fn a_partition_that_is_taken_back_before_it_was_held_is_reported_as_released() {
+    let mut member = assigned(&[]);
+    member.answer(&accepted());
+    assert!(!member.machine.has_request(member.now));
+
+    member.answer(&assigned_nothing());
+
+    assert!(member.machine.has_request(member.now));
+    let next: Heartbeat = decode(&member.request());
+    assert_eq!(next.topic_partitions, Some(Vec::new()));
+    name_the_topic(&mut member);
+    assert!(member.machine.owned().is_empty());
+}
+
+#[test]
+fn a_member_that_is_fenced_while_revoking_forgets_that_work_and_its_target() {
+    let mut member = stable(&[]);
+    member.answer(&assigned_nothing());
+    assert_eq!(member.events(), [GroupEvent::Revoke(share())]);
+
+    member.answer(&refused(Code::FencedMemberEpoch));
+    member.machine.released(member.now);
+
+    assert_eq!(member.events(), [GroupEvent::Lost(share())]);
+    assert_eq!(member.machine.state(), MemberState::Joining);
+    assert_eq!(next_in_full(&mut member), (0, 0));
+}
+
+#[test]
+fn a_member_that_is_leaving_does_not_wait_out_an_unanswered_heartbeat() {
+    let mut member = Member::joining(&[("group.protocol", "consumer")]);
+    let first: Heartbeat = decode(&member.request());
+
+    member.machine.leave(member.now, Departure::Permanent);
+    assert_eq!(member.events(), []);
+    member.now = member.machine.next_deadline(member.now).unwrap();
+    member.machine.handle_timeout(member.now);
+
+    assert_eq!(
+        (member.now.elapsed(), member.events()),
+        (ms(2000), vec![GroupEvent::HangUp])
+    );
+    member.machine.handle_reply(member.now, Reply::Lost);
+    let farewell: Heartbeat = decode(&member.request());
+    assert_eq!(
+        (farewell.member_id, farewell.member_epoch),
+        (first.member_id, -1)
+    );
+}

@@ -3,6 +3,7 @@
 mod classic;
 mod commit;
 mod config;
+mod consumer;
 mod engine;
 mod fetch;
 mod fetch_errors;

@@ -4,9 +4,11 @@ use std::collections::VecDeque;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
+use kafka_protocol::messages::offset_fetch_response::OffsetFetchResponsePartition;
 use kafka_protocol::messages::{GroupId, OffsetFetchRequest, OffsetFetchResponse};
 
 use super::{Found, Key, LookupEvent, Verdict};
+use crate::commit::Origin;
 use crate::topic::by_topic;
 use crate::wire::{self, Api, Request, Versions};
 use crate::{Error, LeaderEpoch, Position, Result, Topic, TopicPartition};
@@ -61,15 +63,22 @@ pub(super) fn read(
             let verdict = match ResponseError::try_from_code(answer.error_code) {
                 Some(error) if error.is_retriable() => continue,
                 Some(error) => Err(Error::refused(Api::OffsetFetch, &partition, error)),
-                None => Ok((answer.committed_offset >= 0).then(|| Found {
-                    position: Position::before(answer.committed_offset)
-                        .with_leader_epoch(LeaderEpoch::new(answer.committed_leader_epoch)),
-                    timestamp: -1,
-                    metadata: answer.metadata.as_deref().unwrap_or_default().to_owned(),
-                })),
+                None => Ok((answer.committed_offset >= 0).then(|| found(&answer))),
             };
             verdicts.push((partition, verdict));
         }
     }
     verdicts
+}
+
+fn found(answer: &OffsetFetchResponsePartition) -> Found {
+    let metadata = answer.metadata.as_deref().unwrap_or_default();
+    let origin = Origin::parse(metadata);
+    Found {
+        position: Position::before(answer.committed_offset)
+            .with_leader_epoch(LeaderEpoch::new(answer.committed_leader_epoch)),
+        timestamp: -1,
+        metadata: origin.map_or(metadata, |_| "").to_owned(),
+        origin,
+    }
 }

@@ -66,6 +66,7 @@ pub(super) fn read(
                     position: Position::before(answer.offset),
                     timestamp: answer.timestamp,
                     metadata: String::new(),
+                    origin: None,
                 })),
                 Some(ResponseError::UnsupportedForMessageFormat) => Ok(None),
                 Some(error @ ResponseError::TopicAuthorizationFailed) => {

@@ -11,8 +11,9 @@ use super::event::GapCause;
 use crate::backoff::{Backoff, BackoffConfig};
 use crate::client::OpId;
 use crate::cluster::Metadata;
+use crate::commit::Origin;
 use crate::wire::{BrokerId, Reply, Request, Versions};
-use crate::{ConsumerConfig, Error, Offset, Position, Result, Time, TopicPartition};
+use crate::{ConsumerConfig, Error, Offset, Position, Result, Time, Topic, TopicPartition};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Question {
@@ -55,6 +56,16 @@ pub(crate) struct Found {
     pub(crate) position: Position,
     pub(crate) timestamp: i64,
     pub(crate) metadata: String,
+    origin: Option<Origin>,
+}
+
+impl Found {
+    /// Whether this is a commit that was meant for an earlier topic of the same name.
+    pub(super) fn is_obsolete(&self, topic: &Topic, metadata: &Metadata) -> bool {
+        let ids = metadata.cluster_id().zip(metadata.topic_id(topic));
+        (self.origin.zip(ids))
+            .is_some_and(|(origin, (cluster, id))| origin.is_replaced_by(Origin::new(cluster, id)))
+    }
 }
 
 /// Who can answer a question.

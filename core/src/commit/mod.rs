@@ -14,29 +14,27 @@
 //! ```
 //!
 //! One request is in flight at a time. It carries the newest waiting position of every partition
-//! and, once stored, settles the older ones too, so a retry never overwrites a newer commit.
+//! and, once stored, settles the older ones too, so a retry never overwrites a newer commit. If
+//! it is refused, the older ones get their turn only if it cannot have been stored before.
 
-use std::collections::{BTreeMap, VecDeque};
+mod origin;
+mod request;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::offset_commit_request::{
-    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
-};
-use kafka_protocol::messages::{GroupId, OffsetCommitRequest, OffsetCommitResponse};
+use kafka_protocol::messages::OffsetCommitResponse;
 use tracing::debug;
 
+pub(crate) use self::origin::Origin;
+pub(crate) use self::request::LAST_VERSION_BY_NAME;
 use crate::backoff::Backoff;
 use crate::group::Identity;
-use crate::topic::by_topic;
-use crate::wire::{self, Api, Reply, Request, Versions};
+use crate::wire::{Api, Reply, Request, Versions};
 use crate::{
-    ConsumerConfig, Error, ErrorCode, LeaderEpoch, Position, Result, Time, Topic, TopicId,
-    TopicPartition,
+    ConsumerConfig, Error, ErrorCode, Position, Result, Time, Topic, TopicId, TopicPartition,
 };
-
-/// The last version that names topics. Later ones need their ids.
-pub(crate) const LAST_VERSION_BY_NAME: i16 = 9;
 
 /// A position as the coordinator stores it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,14 +53,6 @@ impl Checkpoint {
             position,
             metadata: metadata.into(),
         }
-    }
-
-    pub(crate) fn to_wire(&self, partition: i32) -> OffsetCommitRequestPartition {
-        OffsetCommitRequestPartition::default()
-            .with_partition_index(partition)
-            .with_committed_offset(self.position.offset().get())
-            .with_committed_leader_epoch(LeaderEpoch::to_wire(self.position.leader_epoch()))
-            .with_committed_metadata(Some(wire::text(&self.metadata)))
     }
 }
 
@@ -114,6 +104,9 @@ pub enum CommitEvent {
 #[derive(Clone, Debug)]
 pub struct Committer {
     group: String,
+    cluster: Option<String>,
+    /// Cleared by a broker that allows hardly any metadata.
+    origins_fit: bool,
     timeout: Duration,
     next_id: CommitId,
     queue: VecDeque<Commit>,
@@ -129,6 +122,8 @@ struct Commit {
     id: CommitId,
     deadline: Option<Time>,
     waiting: BTreeMap<TopicPartition, Entry>,
+    /// Sent without a final answer. Even a refusal can come after the coordinator has written.
+    in_doubt: BTreeSet<TopicPartition>,
     results: BTreeMap<TopicPartition, Result<Position>>,
 }
 
@@ -138,6 +133,8 @@ struct InFlight {
     /// Which commit each partition's position came from.
     sources: BTreeMap<TopicPartition, CommitId>,
     names: BTreeMap<TopicId, Topic>,
+    /// Those whose metadata is an [`Origin`].
+    marked: BTreeSet<TopicPartition>,
 }
 
 impl Committer {
@@ -145,6 +142,8 @@ impl Committer {
     pub fn new(config: &ConsumerConfig, seed: u64) -> Option<Self> {
         Some(Self {
             group: config.group.id.clone()?,
+            cluster: None,
+            origins_fit: true,
             timeout: config.client.api_timeout,
             next_id: CommitId::default(),
             queue: VecDeque::new(),
@@ -153,6 +152,12 @@ impl Committer {
             setback: None,
             events: VecDeque::new(),
         })
+    }
+
+    /// Tells the cluster's id. Where a broker takes no topic id, empty metadata then carries both
+    /// ids, by which a Klamm consumer knows an offset that has landed on a recreated topic.
+    pub fn set_cluster_id(&mut self, id: Option<&str>) {
+        self.cluster = id.map(str::to_owned);
     }
 
     /// Queues a commit. It is retried for `default.api.timeout.ms`, counted from the next
@@ -167,6 +172,7 @@ impl Committer {
             id: self.next_id,
             deadline: None,
             waiting: BTreeMap::new(),
+            in_doubt: BTreeSet::new(),
             results: BTreeMap::new(),
         };
         self.next_id.0 += 1;
@@ -245,6 +251,7 @@ impl Committer {
             generation: identity.map(|identity| identity.generation),
             sources: BTreeMap::new(),
             names: BTreeMap::new(),
+            marked: BTreeSet::new(),
         };
         for commit in self.queue.iter().rev() {
             for (partition, entry) in &commit.waiting {
@@ -257,9 +264,13 @@ impl Committer {
                 });
             }
         }
-        match self.encode(versions, identity, &newest) {
-            Ok(request) => {
-                self.in_flight = Some(in_flight);
+        let cluster = self.cluster.as_deref().filter(|_| self.origins_fit);
+        match request::encode(&self.group, cluster, identity, &newest, versions) {
+            Ok((request, marked)) => {
+                self.in_flight = Some(InFlight {
+                    marked,
+                    ..in_flight
+                });
                 Some(request)
             }
             Err(error) => {
@@ -276,7 +287,6 @@ impl Committer {
         };
         let response: Option<OffsetCommitResponse> =
             reply.decode(|error| self.setback = Some(error.to_string()));
-        let mut retry = response.is_none();
         let mut stored = BTreeMap::new();
         for topic in response.iter().flat_map(|response| &response.topics) {
             let by_id = TopicId::from_wire(topic.topic_id).and_then(|id| sent.names.get(&id));
@@ -285,25 +295,40 @@ impl Committer {
                 .unwrap_or_else(|| Topic::from_wire(&topic.name));
             for answer in &topic.partitions {
                 let partition = TopicPartition::new(&name, answer.partition_index);
-                let Some(source) = sent.sources.remove(&partition) else {
+                let Some(&source) = sent.sources.get(&partition) else {
                     continue;
                 };
-                match ResponseError::try_from_code(answer.error_code) {
-                    None => _ = stored.insert(partition, source),
-                    Some(error) => {
-                        retry |= !self.refuse(&partition, source, sent.generation, error)
+                let is_final = match ResponseError::try_from_code(answer.error_code) {
+                    None => {
+                        stored.insert(partition.clone(), source);
+                        true
                     }
+                    Some(ResponseError::OffsetMetadataTooLarge)
+                        if sent.marked.contains(&partition) =>
+                    {
+                        self.origins_fit = false;
+                        false
+                    }
+                    Some(error) => self.refuse(&partition, source, sent.generation, error),
+                };
+                if is_final {
+                    sent.sources.remove(&partition);
                 }
             }
         }
         for commit in &mut self.queue {
             commit.note_stored(&stored);
         }
-        if retry || !sent.sources.is_empty() {
-            self.backoff.fail(now);
-        } else {
+        if sent.sources.is_empty() {
             self.backoff.reset();
             self.setback = None;
+        } else {
+            self.backoff.fail(now);
+        }
+        for (partition, source) in sent.sources {
+            if let Some(index) = self.index_of(source) {
+                self.queue[index].in_doubt.insert(partition);
+            }
         }
     }
 
@@ -344,39 +369,10 @@ impl Committer {
         now.next_of([oldest.deadline, Some(self.backoff.until())])
     }
 
-    fn encode(
-        &self,
-        versions: &Versions,
-        identity: Option<&Identity>,
-        entries: &BTreeMap<&TopicPartition, &Entry>,
-    ) -> Result<Request> {
-        let has_ids = entries.values().all(|entry| entry.topic_id.is_some());
-        let limit = if has_ids {
-            i16::MAX
-        } else {
-            LAST_VERSION_BY_NAME
-        };
-        let entries = entries
-            .iter()
-            .map(|(&at, &entry)| (at, (at.partition, entry)));
-        let topics = by_topic(entries).into_iter().map(|(topic, entries)| {
-            let partitions = entries
-                .iter()
-                .map(|(index, entry)| entry.checkpoint.to_wire(*index));
-            OffsetCommitRequestTopic::default()
-                .with_name(topic.to_wire())
-                .with_topic_id(TopicId::to_wire(entries[0].1.topic_id))
-                .with_partitions(partitions.collect())
-        });
-        let mut request = OffsetCommitRequest::default()
-            .with_group_id(GroupId(wire::text(&self.group)))
-            .with_topics(topics.collect());
-        if let Some(identity) = identity {
-            request.generation_id_or_member_epoch = identity.generation;
-            request.member_id = wire::text(&identity.member_id);
-            request.group_instance_id = identity.instance_id.as_deref().map(wire::text);
-        }
-        versions.request_up_to(Api::OffsetCommit, limit, |_| request)
+    fn index_of(&self, id: CommitId) -> Option<usize> {
+        self.queue
+            .binary_search_by_key(&id, |commit| commit.id)
+            .ok()
     }
 
     /// Acts on the coordinator's refusal of one partition, and says whether that was final.
@@ -408,11 +404,15 @@ impl Committer {
             _ => {
                 let advice = (error == E::UnknownMemberId)
                     .then_some("the group has members, and this consumer is not one of them");
-                let error = Error::refused_with(Api::OffsetCommit, partition, error, advice);
-                let failed = self.queue.iter_mut().find(|commit| commit.id == source);
-                failed
-                    .into_iter()
-                    .for_each(|commit| commit.fail_partition(partition, &error));
+                let refusal = Error::refused_with(Api::OffsetCommit, partition, error, advice);
+                if let Some(index) = self.index_of(source) {
+                    // If it may have been stored after all, no older commit can follow it.
+                    let may_be_stored = error == E::UnknownServerError
+                        || self.queue[index].in_doubt.contains(partition);
+                    let first = if may_be_stored { 0 } else { index };
+                    (self.queue.range_mut(first..=index))
+                        .for_each(|commit| commit.fail_partition(partition, &refusal));
+                }
                 return true;
             }
         };
