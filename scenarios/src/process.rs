@@ -12,6 +12,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use klamm_core::{Offset, TopicPartition};
+use rustix::process::{Pid, Signal, kill_process};
 use tracing::warn;
 
 use crate::{Driver, Place, Setup, Wait, lock, ms};
@@ -60,6 +61,16 @@ impl Process {
         assert_eq!(self.child.try_wait().unwrap(), None, "the member failed");
         self.child.kill().unwrap();
         self.reap();
+    }
+
+    /// Suspends it, as a long pause of its machine would.
+    pub fn freeze(&self) {
+        kill_process(Pid::from_child(&self.child), Signal::STOP).unwrap();
+    }
+
+    /// Undoes [`Self::freeze`].
+    pub fn thaw(&self) {
+        kill_process(Pid::from_child(&self.child), Signal::CONT).unwrap();
     }
 
     /// Has it close, and asserts that neither that nor any poll failed.

@@ -3,7 +3,8 @@
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
-use kafka_protocol::messages::{RequestHeader, ResponseHeader};
+use kafka_protocol::messages::fetch_response::PartitionData;
+use kafka_protocol::messages::{ApiVersionsRequest, FetchRequest, RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 use klamm_testkit::proxy::{Action, Frame, Proxy};
 
@@ -23,6 +24,30 @@ pub fn on_response<R: Request>(
 ) {
     proxy.on_response(R::KEY, move |frame| {
         rewrite::<ResponseHeader, R::Response>(frame, &mut change)
+    });
+}
+
+/// Makes the broker seem to speak an API up to `newest` only, or not at all.
+pub fn limit_version(proxy: &Proxy, api: i16, newest: Option<i16>) {
+    on_response::<ApiVersionsRequest>(proxy, move |response| {
+        response.api_keys.retain_mut(|offer| match newest {
+            _ if offer.api_key != api => true,
+            Some(newest) => {
+                offer.max_version = offer.max_version.min(newest);
+                true
+            }
+            None => false,
+        });
+    });
+}
+
+/// Shows each partition of each fetch response to `change`, and passes on the result.
+pub fn on_fetched(proxy: &Proxy, mut change: impl FnMut(&mut PartitionData) + Send + 'static) {
+    on_response::<FetchRequest>(proxy, move |response| {
+        let topics = response.responses.iter_mut();
+        topics
+            .flat_map(|topic| &mut topic.partitions)
+            .for_each(&mut change);
     });
 }
 

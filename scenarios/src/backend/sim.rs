@@ -49,6 +49,8 @@ fn configure(config: &mut ClusterConfig, key: &str, value: &str) {
         "max.incremental.fetch.session.cache.slots" => {
             config.max_fetch_sessions = value.parse().unwrap();
         }
+        // It never closes an idle connection, so the scenario has its relay do that.
+        "connections.max.idle.ms" => {}
         _ => panic!("the simulator has nothing like {key}"),
     }
 }

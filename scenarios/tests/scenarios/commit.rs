@@ -12,7 +12,9 @@ use klamm_scenarios::{
 use klamm_testkit::Commit;
 use klamm_testkit::proxy::{Action, api};
 
-use crate::support::{assert_says, at, await_held, hold, partition_status, position, range};
+use crate::support::{
+    assert_says, at, await_held, commit_at, hold, partition_status, position, range,
+};
 
 pub(crate) fn all() -> Vec<Scenario> {
     vec![
@@ -45,14 +47,6 @@ fn after_reading(world: &World, partitions: i32) -> (String, Consumer) {
 
 fn numbers(committed: Committed) -> Vec<i64> {
     committed.values().map(|it| it.offset().get()).collect()
-}
-
-fn commit_at(
-    consumer: &ConsumerHandle,
-    topic: &str,
-    offset: i64,
-) -> klamm_core::Pending<Committed> {
-    consumer.commit_offsets([((topic, 0), Position::before(offset))])
 }
 
 fn too_much_metadata() -> Checkpoint {

@@ -1,13 +1,18 @@
 //! Every scenario, in one binary. `klamm_scenarios` says how to write one.
 
 mod admin;
+mod batches;
 mod cluster;
 mod commit;
+mod connections;
 mod fetch;
 mod groups;
 mod main_job;
+mod metadata;
+mod older;
 mod position;
 mod producer;
+mod raw;
 mod records;
 mod refusals;
 mod reset;
@@ -22,6 +27,7 @@ fn main() -> std::process::ExitCode {
         trouble::all(),
         unfinished::all(),
         records::all(),
+        batches::all(),
         position::all(),
         reset::all(),
         commit::all(),
@@ -30,6 +36,9 @@ fn main() -> std::process::ExitCode {
         refusals::all(),
         admin::all(),
         typed::all(),
+        connections::all(),
+        metadata::all(),
+        older::all(),
         cluster::all(),
         producer::all(),
     ];

@@ -16,7 +16,7 @@ pub(crate) fn all() -> Vec<Scenario> {
         Scenario::new(reassigning_keeps_the_positions_of_partitions_that_stay),
         Scenario::new(a_seek_discards_its_partitions_records_in_flight_and_no_others),
         Scenario::new(a_late_lookup_does_not_undo_a_newer_seek),
-        Scenario::new(a_lookup_that_is_cut_off_never_moves_the_position),
+        Scenario::new(records_in_flight_wait_for_a_paused_partition_and_give_way_to_a_seek),
         Scenario::in_group(pause_stops_delivery_and_resume_goes_on_exactly),
         Scenario::in_group(subscribing_to_another_topic_clears_a_pause),
         Scenario::in_group(lookups_give_the_start_the_end_and_times),
@@ -146,38 +146,44 @@ fn a_seek_discards_its_partitions_records_in_flight_and_no_others(world: &World)
 }
 
 fn a_late_lookup_does_not_undo_a_newer_seek(world: &World) {
-    let (topic, relay) = (world.topic_with(1, 10), world.relay());
-    hold(&relay, api::LIST_OFFSETS);
-    let mut reader = world.reader().via(&relay).assign(&topic, [0]);
-    await_held(&relay);
+    let topic = world.topic_with(1, 10);
+    for api in [api::OFFSET_FETCH, api::LIST_OFFSETS] {
+        let relay = world.relay();
+        hold(&relay, api);
+        let mut consumer = world
+            .consumer()
+            .manual_commit()
+            .via(&relay)
+            .assign(&topic, [0]);
+        await_held(&relay);
 
-    reader.seek((&topic, 0), Position::before(6)).unwrap();
-    assert_eq!(offsets(&reader.read(4), 0), range(6..10));
-    relay.heal();
-    // It follows the late answer on its connection.
-    reader.watermarks([(&topic, 0)]).wait().unwrap();
+        consumer.seek((&topic, 0), Position::before(6)).unwrap();
+        assert_eq!(offsets(&consumer.read(4), 0), range(6..10));
+        relay.heal();
+        // These follow the late answer on its connection.
+        consumer.committed([(&topic, 0)]).wait().unwrap();
+        consumer.watermarks([(&topic, 0)]).wait().unwrap();
 
-    assert_eq!(position(&reader, &topic, 0), 10);
+        assert_eq!(position(&consumer, &topic, 0), 10);
+    }
 }
 
-fn a_lookup_that_is_cut_off_never_moves_the_position(world: &World) {
-    let (topic, relay) = (world.topic_with(1, 10), world.relay());
-    let commit = [(at(&topic, 0), Position::before(4))];
-    world
-        .consumer()
-        .open()
-        .commit_offsets(commit)
-        .wait()
-        .unwrap();
-    relay.on_response(api::OFFSET_FETCH, |_| klamm_testkit::proxy::Action::Cut);
+fn records_in_flight_wait_for_a_paused_partition_and_give_way_to_a_seek(world: &World) {
+    let topic = world.topic_with(1, 10);
+    for (seek, next) in [(None, 0), (Some(Position::before(6)), 6)] {
+        let relay = world.relay();
+        hold(&relay, api::FETCH);
+        let mut reader = world.reader().via(&relay).assign(&topic, [0]);
+        await_held(&relay);
 
-    let mut consumer = world.consumer().via(&relay).assign(&topic, [0]);
-    consumer.idle_until("it has tried thrice", |_| {
-        relay.requests(api::OFFSET_FETCH) >= 3
-    });
-    relay.heal();
+        seek.inspect(|&to| reader.seek((&topic, 0), to).unwrap());
+        reader.pause([(&topic, 0)]).unwrap();
+        relay.heal();
+        reader.idle_for(ms(300));
+        reader.resume([(&topic, 0)]).unwrap();
 
-    assert_eq!(offsets(&consumer.catch_up(1), 0), range(4..10));
+        assert_eq!(offsets(&reader.catch_up(1), 0), range(next..10));
+    }
 }
 
 fn pause_stops_delivery_and_resume_goes_on_exactly(world: &World) {

@@ -91,16 +91,10 @@ fn assert_reads_despite<R: Request + 'static>(
 
 fn a_fetch_is_retried_after_an_error_that_passes(world: &World) {
     let topic = world.topic_with(1, 5);
+    // One of each kind. The fetcher's own tests have every code.
     for code in [
         Code::NotLeaderOrFollower,
-        Code::FencedLeaderEpoch,
-        Code::ReplicaNotAvailable,
-        Code::KafkaStorageError,
-        Code::OffsetNotAvailable,
-        Code::UnknownTopicOrPartition,
         Code::UnknownTopicId,
-        Code::InconsistentTopicId,
-        Code::UnknownLeaderEpoch,
         Code::UnknownServerError,
     ] {
         assert_reads_despite::<FetchRequest>(world, &topic, code, in_fetch);

@@ -15,6 +15,9 @@ pub(crate) fn all() -> Vec<Scenario> {
         Scenario::new(retention_that_overtakes_a_reader_gives_a_gap),
         Scenario::new(a_seek_beyond_the_end_resets_with_a_gap),
         Scenario::in_group(latest_is_resolved_once_and_committed),
+        Scenario::in_group(
+            the_start_that_latest_gave_is_committed_at_once_and_outlasts_a_reconnection,
+        ),
         Scenario::new(a_recreated_topic_is_read_from_its_start_with_a_gap),
         Scenario::in_group(a_group_never_commits_old_offsets_to_a_recreated_topic),
         Scenario::in_group(a_deleted_topic_neither_breaks_poll_nor_keeps_its_commit),
@@ -147,6 +150,27 @@ fn latest_is_resolved_once_and_committed(world: &World) {
         offsets(&setup.subscribe([&topic]).catch_up(1), 0),
         range(5..8)
     );
+}
+
+fn the_start_that_latest_gave_is_committed_at_once_and_outlasts_a_reconnection(world: &World) {
+    let (topic, relay) = (world.topic_with(1, 5), world.relay());
+    let setup = world
+        .consumer()
+        .via(&relay)
+        .set("auto.offset.reset", "latest");
+    let mut consumer = setup
+        .set("auto.commit.interval.ms", 3_600_000)
+        .subscribe([&topic]);
+    assert_eq!(consumer.catch_up(1), []);
+    wait_until("a crash would lose nothing", || {
+        world.committed(&topic) == [Some(5)]
+    });
+
+    relay.cut_all();
+    world.produce(&topic, numbered(0, 5..8));
+    relay.heal();
+
+    assert_eq!(offsets(&consumer.read(3), 0), range(5..8));
 }
 
 /// Replaces the topic with one whose 20 records say 100 to 119.

@@ -4,7 +4,10 @@ use std::fmt::Display;
 use std::ops::Range;
 use std::time::SystemTime;
 
-use klamm_core::{ConsumerHandle, Event, Gap, GapCause, PartitionStatus, Records, TopicPartition};
+use klamm_core::{
+    Committed, ConsumerHandle, Event, Gap, GapCause, PartitionStatus, Pending, Position, Records,
+    TopicPartition,
+};
 use klamm_scenarios::{Consumer, Wait, wait_until};
 use klamm_testkit::proxy::{Action, Proxy};
 
@@ -33,6 +36,11 @@ pub(crate) fn partition_status(
     partition: i32,
 ) -> PartitionStatus {
     consumer.status().partitions[&at(topic, partition)].clone()
+}
+
+/// Commits an offset of partition 0.
+pub(crate) fn commit_at(consumer: &ConsumerHandle, topic: &str, offset: i64) -> Pending<Committed> {
+    consumer.commit_offsets([((topic, 0), Position::before(offset))])
 }
 
 /// The next delivery, once a cause of errors has been mended. Some may still be queued.

@@ -15,6 +15,7 @@ pub(crate) fn all() -> Vec<Scenario> {
         Scenario::in_group(an_error_commits_only_what_came_before_it),
         Scenario::in_group(a_panic_commits_only_what_came_before_it),
         Scenario::in_group(a_panic_that_drops_the_consumer_commits_no_unfinished_record),
+        Scenario::new(the_timer_has_committed_nothing_unfinished_when_a_member_is_killed),
         Scenario::in_group(a_dropped_delivery_is_named_once_and_comes_again),
         Scenario::in_group(what_is_retried_comes_before_newer_records_after_a_backoff),
         Scenario::in_group(process_resumes_at_the_record_that_failed),
@@ -108,6 +109,25 @@ fn a_panic_that_drops_the_consumer_commits_no_unfinished_record(world: &World) {
         world.describe_group(world.group()).members.is_empty()
     });
     assert_successor_starts_at(world, &topic, 10);
+}
+
+/// The timer fires a hundred times in each delivery of ten records.
+fn the_timer_has_committed_nothing_unfinished_when_a_member_is_killed(world: &World) {
+    let topic = world.topic_with(1, 1000);
+    let setup = world.consumer().set("auto.commit.interval.ms", 10);
+    let setup = setup.set("max.poll.records", 10).pace(ms(100));
+    let mut member = setup.spawn_process(&[&topic]);
+
+    wait_until("it is in its second delivery", || {
+        member.places().len() >= 13
+    });
+    member.kill();
+
+    let committed = world.committed(&topic)[0].unwrap();
+    assert!(
+        (10..=member.places().len() as i64).contains(&committed),
+        "{committed}"
+    );
 }
 
 fn a_dropped_delivery_is_named_once_and_comes_again(world: &World) {

@@ -1,10 +1,11 @@
 //! Leaving at awkward moments.
 
+use std::sync::mpsc;
 use std::time::Instant;
 
 use klamm_core::{CloseOptions, Error, MemberState};
 use klamm_scenarios::GroupProtocol::Classic;
-use klamm_scenarios::{Relay, Scenario, World, ms, wait_until};
+use klamm_scenarios::{Consumer, PATIENCE, Relay, Scenario, World, ms, wait_until};
 use klamm_testkit::proxy::{Action, api};
 
 use super::support::{
@@ -18,6 +19,11 @@ pub(super) fn all() -> Vec<Scenario> {
         Scenario::in_group(closing_does_not_wait_for_a_rebalance),
         Scenario::in_group(closing_under_a_guard_commits_and_lets_the_partitions_go),
         Scenario::in_group(closing_before_the_first_reply_leaves_no_member_behind),
+        Scenario::in_group(closing_leaves_although_the_first_reply_never_comes).one_driver(),
+        Scenario::in_group(closing_leaves_although_its_connections_have_fallen_silent).one_driver(),
+        Scenario::in_group(
+            dropping_gives_each_pending_commit_a_result_with_the_coordinator_up_or_down,
+        ),
         Scenario::in_group(a_farewell_that_is_lost_is_repeated),
         Scenario::in_group(leaving_as_a_generation_begins_still_commits).only(Classic),
     ]
@@ -92,6 +98,71 @@ fn closing_before_the_first_reply_leaves_no_member_behind(world: &World) {
     consumer.close().unwrap();
 
     assert_eq!(member_count(world), 0);
+}
+
+/// Well below the time after which a heartbeat is given up by itself.
+fn close_promptly(consumer: Consumer) {
+    let options = CloseOptions::default().timeout(ms(20_000));
+    consumer.close_with(options).unwrap();
+}
+
+fn closing_leaves_although_the_first_reply_never_comes(world: &World) {
+    let (topic, relay) = (world.topic(1), world.relay());
+    // The coordinator is loaded by now, so the reply is one that admitted the member.
+    assert_eq!(world.committed(&topic), [None]);
+    for join in [api::SYNC_GROUP, api::CONSUMER_GROUP_HEARTBEAT] {
+        relay.on_response(join, once(Action::Silence));
+    }
+    let mut consumer = world.consumer().via(&relay).subscribe([&topic]);
+    let joins = || relay.requests(api::SYNC_GROUP) + relay.requests(api::CONSUMER_GROUP_HEARTBEAT);
+    consumer.idle_until("it is admitted", |_| {
+        joins() > 0 && member_count(world) == 1
+    });
+
+    close_promptly(consumer);
+
+    assert_eq!(member_count(world), 0);
+}
+
+fn closing_leaves_although_its_connections_have_fallen_silent(world: &World) {
+    let (topic, relay) = (world.topic(1), world.relay());
+    let mut consumer = world
+        .consumer()
+        .manual_commit()
+        .via(&relay)
+        .subscribe([&topic]);
+    consumer.catch_up(1);
+
+    relay.silence();
+    close_promptly(consumer);
+
+    assert_eq!(member_count(world), 0);
+}
+
+fn dropping_gives_each_pending_commit_a_result_with_the_coordinator_up_or_down(world: &World) {
+    for is_up in [true, false] {
+        let (topic, relay) = (world.topic_with(1, 3), world.relay());
+        let mut consumer = world
+            .consumer()
+            .manual_commit()
+            .via(&relay)
+            .subscribe([&topic]);
+        consumer.read(3);
+        relay.delay_requests(ms(100));
+        if !is_up {
+            relay.cut_all();
+        }
+        let (sender, result) = mpsc::channel();
+        (consumer.commit_acknowledged()).then(move |it| sender.send(it.is_ok()).unwrap());
+
+        let began = Instant::now();
+        drop(consumer);
+
+        assert!(began.elapsed() < ms(15_000), "{:?}", began.elapsed());
+        assert_eq!(result.recv_timeout(PATIENCE), Ok(is_up));
+        assert_eq!(world.committed(&topic), [is_up.then_some(3)]);
+        wait_until("it has left", || !is_up || member_count(world) == 0);
+    }
 }
 
 fn a_farewell_that_is_lost_is_repeated(world: &World) {

@@ -22,6 +22,9 @@ pub(super) fn all() -> Vec<Scenario> {
             .full(),
         Scenario::in_group(a_moving_coordinator_disturbs_no_member).three_brokers(),
         Scenario::in_group(a_handover_ends_well_when_the_coordinator_moves).three_brokers(),
+        Scenario::in_group(a_handover_ends_well_when_the_coordinator_dies)
+            .three_brokers()
+            .full(),
         Scenario::in_group(a_member_leaves_through_the_new_coordinator).three_brokers(),
         Scenario::in_group(a_killed_coordinator_disturbs_no_member).three_brokers(),
         Scenario::in_group(a_rolling_restart_of_brokers_disturbs_no_member)
@@ -139,6 +142,15 @@ fn a_rolling_restart_of_brokers_disturbs_no_member(world: &World) {
 }
 
 fn a_handover_ends_well_when_the_coordinator_moves(world: &World) {
+    hands_over_despite(world, || world.move_coordinator(2));
+}
+
+fn a_handover_ends_well_when_the_coordinator_dies(world: &World) {
+    hands_over_despite(world, || world.kill_broker(1));
+}
+
+/// `fault` strikes broker 1, the coordinator, while a handover's last commit is on its way there.
+fn hands_over_despite(world: &World, fault: impl FnOnce()) {
     let (topic, relay) = (world.topic_with(2, 3), world.relay());
     world.move_coordinator(1);
     let setup = without_timer(incremental(world));
@@ -149,7 +161,7 @@ fn a_handover_ends_well_when_the_coordinator_moves(world: &World) {
 
     let moving = next_revoking(&mut first).partitions().clone();
     wait_until("the last commit is on its way", || relay.held() == 1);
-    world.move_coordinator(2);
+    fault();
     relay.release();
 
     first.idle_until("it has moved", |_| second.assignment() == moving);

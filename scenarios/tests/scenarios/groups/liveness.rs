@@ -1,11 +1,15 @@
 //! When a member counts as gone, and how it comes back.
 
 use klamm_core::MemberState;
-use klamm_scenarios::{Note, Scenario, World, ms, offsets, wait_until};
+use klamm_scenarios::{
+    Note, Process, Relay, Scenario, World, assert_each_once, distinct, ms, offsets, places,
+    wait_until,
+};
+use klamm_testkit::proxy::{Action, api};
 
 use super::support::{
-    await_shares, changes, incremental, next_assigned, next_lost, partitions, standing,
-    without_timer,
+    await_shares, changes, heartbeat_api, incremental, next_assigned, next_lost, partitions,
+    standing, without_timer,
 };
 
 pub(super) fn all() -> Vec<Scenario> {
@@ -15,6 +19,11 @@ pub(super) fn all() -> Vec<Scenario> {
         Scenario::in_group(a_consumer_that_has_not_polled_yet_holds_up_nobody),
         Scenario::in_group(unfinished_work_holds_back_records_but_keeps_the_membership),
         Scenario::in_group(a_member_that_is_cut_off_stops_by_itself_and_returns).session(ms(4000)),
+        Scenario::in_group(a_member_that_loses_only_its_coordinator_stops_by_itself_and_returns)
+            .session(ms(4000))
+            .one_driver(),
+        Scenario::in_group(a_member_that_was_frozen_past_its_session_repeats_nothing)
+            .session(ms(4000)),
     ]
 }
 
@@ -76,6 +85,19 @@ fn unfinished_work_holds_back_records_but_keeps_the_membership(world: &World) {
 }
 
 fn a_member_that_is_cut_off_stops_by_itself_and_returns(world: &World) {
+    stops_and_returns(world, |relay| relay.silence_all());
+}
+
+/// Its fetches go on working, so only its own clock can stop it.
+fn a_member_that_loses_only_its_coordinator_stops_by_itself_and_returns(world: &World) {
+    stops_and_returns(world, |relay| {
+        for api in [heartbeat_api(world), api::JOIN_GROUP, api::OFFSET_COMMIT] {
+            relay.on_request(api, |_| Action::Cut);
+        }
+    });
+}
+
+fn stops_and_returns(world: &World, fault: impl FnOnce(&Relay)) {
     let (topic, relay) = (world.topic(2), world.relay());
     // Short, so that connections which were made during the silence are soon given up.
     let setup = incremental(world).set("socket.connection.setup.timeout.ms", 2000);
@@ -86,7 +108,7 @@ fn a_member_that_is_cut_off_stops_by_itself_and_returns(world: &World) {
     let other = incremental(world).spawn([&topic]);
     let had = await_shares(&[&cut_off, &other], &[1, 1]).remove(0);
 
-    relay.silence_all();
+    fault(&relay);
     assert_eq!(await_shares(&[&cut_off, &other], &[0, 2])[0].len(), 0);
     assert_eq!(changes(&cut_off).last(), Some(&Note::Lost(had)));
     world.produce_numbered(&topic, 0..2, 0..3);
@@ -99,4 +121,35 @@ fn a_member_that_is_cut_off_stops_by_itself_and_returns(world: &World) {
     let partition = back.first().unwrap().partition;
     assert_eq!(offsets(&cut_off.records(), partition), [3]);
     assert_eq!(cut_off.errors(), []);
+}
+
+/// When it wakes, an answer with records that another member has since read is in its socket.
+fn a_member_that_was_frozen_past_its_session_repeats_nothing(world: &World) {
+    let topic = world.topic(2);
+    let setup = incremental(world)
+        .manual_commit()
+        .set("fetch.max.wait.ms", 20_000);
+    let mut sleeper = setup.spawn_process(&[&topic]);
+    let other = incremental(world).spawn([&topic]);
+    world.await_stable(2);
+    await_shares(&[&other], &[1]);
+    let handled = |sleeper: &Process| [sleeper.places(), places(&other.records())];
+    world.produce_numbered(&topic, 0..2, 0..1);
+    wait_until("both have read", || distinct(handled(&sleeper)) == 2);
+    let own = sleeper.places()[0].0.partition as usize;
+    wait_until("it has committed", || {
+        world.committed(&topic)[own] == Some(1)
+    });
+
+    sleeper.freeze();
+    world.produce_numbered(&topic, 0..2, 1..4);
+    await_shares(&[&other], &[2]);
+    wait_until("the other has read on", || distinct(handled(&sleeper)) == 8);
+    sleeper.thaw();
+
+    await_shares(&[&other], &[1]);
+    world.produce_numbered(&topic, 0..2, 4..5);
+    wait_until("all is read", || distinct(handled(&sleeper)) == 10);
+    sleeper.close();
+    assert_each_once(world, &topic, handled(&sleeper));
 }

@@ -1,13 +1,19 @@
 //! Replies that come late or never, in the middle of a rebalance.
 
+use std::sync::mpsc;
+
+use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest as Heartbeat, JoinGroupRequest};
+use klamm_core::assignor::Subscription;
 use klamm_scenarios::GroupProtocol::{Classic, Consumer};
-use klamm_scenarios::{Note, Scenario, Wait, World, ms, offsets, wait_until};
+use klamm_scenarios::wire::{self, Tap};
+use klamm_scenarios::{Member, Note, PATIENCE, Scenario, Wait, World, ms, offsets, wait_until};
 use klamm_testkit::proxy::{Action, api};
 
 use super::support::{
-    announced, await_shares, changes, incremental, once, partitions, standing, without_timer,
+    announced, await_shares, changes, incremental, next_assigned, next_lost, next_revoking, once,
+    partitions, standing, without_timer,
 };
-use super::team::Team;
+use super::team::{PARTITIONS, Team};
 
 pub(super) fn all() -> Vec<Scenario> {
     vec![
@@ -18,6 +24,13 @@ pub(super) fn all() -> Vec<Scenario> {
         Scenario::in_group(partitions_added_during_a_join_are_assigned).only(Classic),
         Scenario::in_group(a_topic_that_metadata_lacks_is_taken_once_it_is_known).only(Consumer),
         Scenario::in_group(lost_replies_cost_no_record_and_no_partition),
+        Scenario::new(an_automatic_commit_that_is_delayed_never_follows_a_newer_one),
+        Scenario::in_group(a_topic_that_comes_to_match_during_a_join_is_taken_after_it)
+            .only(Classic),
+        Scenario::in_group(claims_from_a_missed_generation_take_nothing_from_their_owners)
+            .only(Classic),
+        Scenario::in_group(the_heartbeat_after_a_lost_reply_carries_every_field).only(Consumer),
+        Scenario::in_group(a_member_that_is_fenced_while_revoking_starts_afresh).only(Consumer),
     ]
 }
 
@@ -156,4 +169,135 @@ fn lost_replies_cost_no_record_and_no_partition(world: &World) {
     });
     relay.heal();
     team.finish(Vec::new());
+}
+
+fn an_automatic_commit_that_is_delayed_never_follows_a_newer_one(world: &World) {
+    let (topic, relay) = (world.topic_with(1, 20), world.relay());
+    let setup = world.consumer().via(&relay).set("max.poll.records", 10);
+    let mut consumer = setup.set("auto.commit.interval.ms", 10).subscribe([&topic]);
+    let first = consumer.next_records();
+    wait_until("its start is stored", || {
+        consumer.status().counters.commits > 0
+    });
+    relay.on_request(api::OFFSET_COMMIT, once(Action::Hold));
+    first.ack();
+    wait_until("the timer's commit is held", || relay.held() == 1);
+
+    let sent = relay.requests(api::OFFSET_COMMIT);
+    let newer = consumer.next_records().commit();
+    consumer.idle_for(ms(200));
+    assert_eq!(
+        relay.requests(api::OFFSET_COMMIT),
+        sent,
+        "it waits its turn"
+    );
+    relay.release();
+
+    newer.wait().unwrap();
+    consumer.close().unwrap();
+    assert_eq!(world.committed(&topic), [Some(20)]);
+}
+
+fn a_topic_that_comes_to_match_during_a_join_is_taken_after_it(world: &World) {
+    let (stem, relay) = (world.topic(1), world.relay());
+    relay.on_request(api::SYNC_GROUP, once(Action::Hold));
+    let setup = world.consumer().via(&relay).set("metadata.max.age.ms", 200);
+    let member = Member::start(setup.open(), ms(0));
+    member.subscribe_pattern(&format!("{stem}.*")).unwrap();
+    wait_until("the join is half done", || relay.held() == 1);
+    let joins = relay.requests(api::JOIN_GROUP);
+
+    world.topic_named(&format!("{stem}.late"), 1);
+    let asked = relay.requests(api::METADATA);
+    wait_until("it has heard", || relay.requests(api::METADATA) > asked + 1);
+    assert_eq!(relay.requests(api::JOIN_GROUP), joins);
+    relay.release();
+
+    await_shares(&[&member], &[2]);
+}
+
+/// Klamm drops its claims when it is expelled, so the relay speaks for a client that does not.
+fn claims_from_a_missed_generation_take_nothing_from_their_owners(world: &World) {
+    let (mut team, relay) = (Team::new(world), world.relay());
+    let everything = partitions(&team.topic, 0..PARTITIONS as i32);
+    wire::on_request(&relay, move |join: &mut JoinGroupRequest| {
+        let metadata = &mut join.protocols[0].metadata;
+        let mut claim = Subscription::decode(metadata.clone()).unwrap();
+        if claim.generation.is_none() {
+            (claim.owned, claim.generation) = (everything.clone(), Some(1));
+            claim.user_data = None;
+            *metadata = claim.encode();
+        }
+    });
+    team.under_traffic(|team| {
+        let mut before = Vec::new();
+        for setup in [
+            incremental(world),
+            incremental(world),
+            incremental(world).via(&relay),
+        ] {
+            team.add(&setup);
+            let after = team.settle();
+            assert!((after.iter().zip(&before)).all(|(now, then)| now.is_subset(then)));
+            team.progress();
+            before = after;
+        }
+    });
+    team.finish(Vec::new());
+}
+
+fn is_full(heartbeat: &Heartbeat) -> bool {
+    let has_lists =
+        heartbeat.subscribed_topic_names.is_some() && heartbeat.topic_partitions.is_some();
+    has_lists && heartbeat.rebalance_timeout_ms > 0
+}
+
+fn the_heartbeat_after_a_lost_reply_carries_every_field(world: &World) {
+    let (topic, relay) = (world.topic(1), world.relay());
+    let member = world.consumer().via(&relay).spawn([&topic]);
+    await_shares(&[&member], &[1]);
+    let heartbeats = Tap::<Heartbeat>::on(&relay);
+    wait_until("it repeats nothing", || {
+        heartbeats.saw(|it| it.topic_partitions.is_none())
+    });
+
+    let heartbeats = Tap::<Heartbeat>::on(&relay);
+    relay.on_response(api::CONSUMER_GROUP_HEARTBEAT, once(Action::Cut));
+
+    wait_until("it repeats all", || {
+        heartbeats.saw(|it| is_full(it) && it.member_epoch > 0)
+    });
+    assert_eq!(changes(&member), [Note::Assigned(partitions(&topic, [0]))]);
+}
+
+fn a_member_that_is_fenced_while_revoking_starts_afresh(world: &World) {
+    let (topic, relay) = (world.topic(2), world.relay());
+    let mut first = world.consumer().via(&relay).subscribe([&topic]);
+    next_assigned(&mut first);
+    let second = world.consumer().spawn([&topic]);
+    let outdated = next_revoking(&mut first);
+
+    // An epoch that the coordinator never gave has it fence the member.
+    let ((sender, heartbeats), mut excess) = (mpsc::channel(), Some(100));
+    wire::on_request(&relay, move |heartbeat: &mut Heartbeat| {
+        match excess.take() {
+            Some(excess) => heartbeat.member_epoch += excess,
+            None => _ = sender.send(heartbeat.clone()),
+        }
+    });
+
+    assert_eq!(next_lost(&mut first), partitions(&topic, 0..2));
+    let next = heartbeats.recv_timeout(PATIENCE).unwrap();
+    assert!(is_full(&next));
+    assert_eq!(
+        (next.member_epoch, next.topic_partitions),
+        (0, Some(Vec::new()))
+    );
+    let share = next_assigned(&mut first).partitions().clone();
+    drop(outdated);
+    let rest = &partitions(&topic, 0..2) - &share;
+    first.idle_until("each has one", |it| {
+        it.assignment() == share && second.assignment() == rest
+    });
+    assert_eq!(share.len(), 1);
 }
