@@ -47,6 +47,10 @@ impl Backoff {
         self.until = Time::ZERO;
     }
 
+    pub(crate) fn has_failed(&self) -> bool {
+        self.failures > 0
+    }
+
     pub(crate) fn is_over(&self, now: Time) -> bool {
         now >= self.until
     }

@@ -16,7 +16,7 @@ use crate::cluster::Metadata;
 use crate::commit::LAST_VERSION_BY_NAME;
 use crate::topic::by_topic;
 use crate::wire::{self, Api, Reply, Request, Versions};
-use crate::{Checkpoint, Error, LeaderEpoch, Position, Result, Topic, TopicPartition};
+use crate::{Checkpoint, Error, Position, Result, Topic, TopicPartition};
 
 pub(crate) struct ReadOffsets {
     group: String,
@@ -60,11 +60,7 @@ impl Call for ReadOffsets {
                 let result = match ResponseError::try_from_code(answer.error_code) {
                     Some(error) => Err(Error::refused(Api::OffsetFetch, &partition, error)),
                     None if answer.committed_offset < 0 => continue,
-                    None => Ok(Checkpoint::new(
-                        Position::before(answer.committed_offset)
-                            .with_leader_epoch(LeaderEpoch::new(answer.committed_leader_epoch)),
-                        answer.metadata.as_deref().unwrap_or_default(),
-                    )),
+                    None => Ok(Checkpoint::from_wire(&answer).0),
                 };
                 found.insert(partition, result);
             }
@@ -90,6 +86,7 @@ impl SetOffsets {
         open.retain(|partition, checkpoint| {
             let illegal = |error| done.insert(partition.clone(), Err(error));
             check(partition, checkpoint.position)
+                .and_then(|()| checkpoint.check_length(partition))
                 .map_err(illegal)
                 .is_ok()
         });

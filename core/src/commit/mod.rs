@@ -177,7 +177,7 @@ impl Committer {
         };
         self.next_id.0 += 1;
         for (partition, entry) in entries {
-            match entry {
+            match entry.and_then(|it| it.checkpoint.check_length(&partition).map(|()| it)) {
                 Ok(entry) => _ = commit.waiting.insert(partition, entry),
                 Err(error) => _ = commit.results.insert(partition, Err(error)),
             }
@@ -397,6 +397,11 @@ impl Committer {
                 | E::StaleMemberEpoch,
                 Some(generation),
             ) => Some(CommitEvent::Fenced { generation, code }),
+            // A group that is gone has no members.
+            (E::GroupIdNotFound, Some(generation)) => {
+                let code = ErrorCode::of(E::UnknownMemberId);
+                Some(CommitEvent::Fenced { generation, code })
+            }
             (E::UnknownTopicOrPartition | E::UnknownTopicId, _) => {
                 Some(CommitEvent::UnknownPartition(partition.clone()))
             }

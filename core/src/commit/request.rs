@@ -2,21 +2,43 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
+use kafka_protocol::messages::offset_fetch_response::OffsetFetchResponsePartition;
 use kafka_protocol::messages::{GroupId, OffsetCommitRequest};
 
 use super::{Checkpoint, Entry, Origin};
 use crate::group::Identity;
 use crate::topic::by_topic;
 use crate::wire::{self, Api, Request, Versions};
-use crate::{LeaderEpoch, Result, TopicId, TopicPartition};
+use crate::{Error, LeaderEpoch, Position, Result, TopicId, TopicPartition};
 
 /// The last version that names topics. Later ones need their ids.
 pub(crate) const LAST_VERSION_BY_NAME: i16 = 9;
 
+/// A broker closes the connection on a longer string, which would fail every partition beside it.
+const LONGEST_METADATA: usize = i16::MAX as usize;
+
 impl Checkpoint {
+    /// A stored commit. An [`Origin`] is ours, and not passed on as the application's metadata.
+    pub(crate) fn from_wire(answer: &OffsetFetchResponsePartition) -> (Self, Option<Origin>) {
+        let position = Position::before(answer.committed_offset)
+            .with_leader_epoch(LeaderEpoch::new(answer.committed_leader_epoch));
+        let metadata = answer.metadata.as_deref().unwrap_or_default();
+        let origin = Origin::parse(metadata);
+        (Self::new(position, origin.map_or(metadata, |_| "")), origin)
+    }
+
+    pub(crate) fn check_length(&self, partition: &TopicPartition) -> Result<()> {
+        if self.metadata.len() <= LONGEST_METADATA {
+            return Ok(());
+        }
+        let error = ResponseError::OffsetMetadataTooLarge;
+        Err(Error::refused(Api::OffsetCommit, partition, error))
+    }
+
     pub(crate) fn to_wire(&self, partition: i32) -> OffsetCommitRequestPartition {
         OffsetCommitRequestPartition::default()
             .with_partition_index(partition)

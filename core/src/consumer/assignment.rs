@@ -238,6 +238,10 @@ impl Assignment {
                 self.reader.trim();
             }
             FetchEvent::StaleMetadata => metadata.refresh(),
+            FetchEvent::Outdated(broker) => {
+                metadata.refresh();
+                cluster.hang_up(Lane::Control, Some(broker));
+            }
             FetchEvent::Error(error) => outbox.alert(now, error),
         }
     }

@@ -41,7 +41,7 @@ use crate::cluster::{Absences, Cluster, ClusterEvent, Interest, Lane, Need};
 use crate::fetch::LaneId;
 use crate::record::Decoded;
 use crate::sasl::{Errand, Fetched};
-use crate::wire::Reply;
+use crate::wire::{Api, Reply};
 use crate::{ConnId, ConsumerConfig, Error, Input, Output, Result, Time, TlsFault};
 
 /// With fewer, planning afresh after each change costs too little to be worth a timer.
@@ -215,7 +215,8 @@ impl Consumer {
                 self.route_data_events();
                 let started = std::mem::take(&mut self.assignment.starts.just_resolved);
                 if let Some(group) = &mut self.group {
-                    (group.commits).commit_automatically(&mut self.assignment.reader, &started);
+                    (group.commits)
+                        .commit_automatically(&mut self.assignment.reader.table, &started);
                 }
                 return;
             }
@@ -243,8 +244,20 @@ impl Consumer {
                 if is_shut_out || matches!(error, Error::Unreachable { .. }) {
                     self.fail_queries(|_, _, _| Some(error.clone()));
                 }
+                let is_kept_from_group = matches!(
+                    error,
+                    Error::Refused {
+                        api: Api::FindCoordinator,
+                        ..
+                    }
+                );
+                if is_kept_from_group {
+                    self.fail_queries(|_, query, _| {
+                        query.needs_coordinator().then(|| error.clone())
+                    });
+                }
                 // A coordinator that is still known is not the broker that failed.
-                if is_shut_out
+                if (is_shut_out || is_kept_from_group)
                     && self.cluster.coordinator().is_none()
                     && let Some(group) = &mut self.group
                 {

@@ -122,6 +122,11 @@ impl Queries {
 }
 
 impl Query {
+    pub(super) fn needs_coordinator(&self) -> bool {
+        let is_committed = |(_, question): &(_, _)| *question == Question::Committed;
+        matches!(self, Self::Offsets { open, .. } if open.iter().any(is_committed))
+    }
+
     pub(super) fn needs(&self) -> Vec<Need> {
         match self {
             Self::Offsets { open, .. } => {

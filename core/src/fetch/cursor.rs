@@ -5,7 +5,7 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::offset_for_leader_epoch_response::EpochEndOffset;
-use tracing::debug;
+use tracing::{debug, warn};
 
 use super::{FetchEvent, LaneId, LogEnds, Outcome, Route};
 use crate::backoff::Backoff;
@@ -13,6 +13,10 @@ use crate::config::FetchSettings;
 use crate::record::{self, AbortedTransaction};
 use crate::wire::{Api, BrokerId};
 use crate::{Error, Leader, LeaderEpoch, Offset, Position, Time, TopicPartition};
+
+/// How long a position may be from a later epoch than any leader that we can find. After that it is
+/// taken to be from another log.
+const EPOCH_PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug)]
 pub(super) struct Cursor {
@@ -33,6 +37,8 @@ pub(super) struct Cursor {
     asked_in: Option<LeaderEpoch>,
     /// The leader epoch in which its position was last found to be in the log.
     confirmed_in: Option<LeaderEpoch>,
+    /// When a leader from before the position's epoch first called it out of range.
+    ahead_since: Option<Time>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,6 +98,7 @@ impl Cursor {
             disputed: false,
             asked_in: None,
             confirmed_in: None,
+            ahead_since: None,
         }
     }
 
@@ -202,7 +209,7 @@ impl Cursor {
         }
         self.position = scan.next;
         self.backoff.reset();
-        self.disputed = false;
+        (self.disputed, self.ahead_since) = (false, None);
         if !scan.slices.is_empty() {
             self.served_at = context.now;
         }
@@ -261,6 +268,13 @@ impl Cursor {
         self.pace = if behind { Pace::Behind } else { Pace::CaughtUp };
     }
 
+    /// A broker that has not heard of its successor refuses all that was read from that one.
+    fn awaits_later_leader(&mut self, context: &Context<'_>) -> bool {
+        let epochs = self.epoch_to_check(context.settings).zip(self.asked_in);
+        epochs.is_some_and(|(position, leader)| position > leader)
+            && context.now < *self.ahead_since.get_or_insert(context.now) + EPOCH_PATIENCE
+    }
+
     fn is_from_follower(&self, context: &Context<'_>) -> bool {
         self.route.leader.broker != Some(context.lane.broker)
     }
@@ -298,10 +312,16 @@ impl Cursor {
     ) -> Option<FetchEvent> {
         use ResponseError as E;
         debug!(%partition, %error, broker = %context.lane.broker, "{api} was refused");
+        if error == E::UnknownServerError && !self.backoff.has_failed() {
+            warn!(%partition, broker = %context.lane.broker, "{api} failed in the broker; retrying");
+        }
         self.follower = None;
         self.backoff.fail(context.now);
         let outcome = match error {
             E::OffsetOutOfRange if self.is_from_follower(context) => return None,
+            E::OffsetOutOfRange if self.awaits_later_leader(context) => {
+                return Some(FetchEvent::Outdated(context.lane.broker));
+            }
             E::OffsetOutOfRange => {
                 self.state = State::Halted;
                 Outcome::OutOfRange

@@ -131,6 +131,9 @@ impl Lane {
             // Whether a partition has caught up should be known at once.
             _ if chosen.iter().any(|(_, c)| c.pace == Pace::Unknown) => (Duration::ZERO, 1),
             TAIL => (settings.max_wait, settings.min_bytes.min(size)),
+            // A backlog is answered at once, unless it is in tiered storage. Before 3.8, Kafka
+            // gives that read up when the wait ends.
+            _ if chosen.iter().any(|(_, c)| c.pace == Pace::Behind) => (settings.max_wait, 1),
             _ => (shortest_wait(settings), 1),
         };
         let max_bytes = clamp(plan::partition_size(settings, size, chosen.len()));

@@ -101,6 +101,8 @@ pub enum FetchEvent {
     Retired(LaneId, Option<SessionId>),
     /// Refresh the metadata.
     StaleMetadata,
+    /// This broker leads in an epoch that is over. Refresh the metadata, from another if possible.
+    Outdated(BrokerId),
     /// Something that needs a person. Fetching is retried meanwhile.
     Error(Error),
 }

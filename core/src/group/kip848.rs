@@ -147,9 +147,14 @@ impl Kip848 {
 
     pub(super) fn request(&mut self, member: &Member, versions: &Versions) -> Result<Request> {
         let has_pattern = member.wanted.as_ref().is_some_and(|w| w.pattern.is_some());
+        let joins_with_nothing = member.generation.is_none()
+            && member.wanted.as_ref().is_some_and(|w| w.topics.is_empty());
         let lacking = match versions.pick(API, i16::MAX) {
             Err(_) => Some("group.protocol=consumer (KIP-848), which needs Kafka 4.0"),
             Ok(0) if has_pattern => Some("broker-side patterns, which need Kafka 4.0"),
+            Ok(0) if joins_with_nothing => {
+                Some("joining before any topic matches, which needs Kafka 4.0")
+            }
             Ok(_) => None,
         };
         if let Some(feature) = lacking {
@@ -222,6 +227,8 @@ impl Kip848 {
                     member.back_off(now);
                 }
             }
+            // The group went, or changed its protocol, after putting us out. A join brings it back.
+            ResponseError::GroupIdNotFound if sent.generation.is_some() => self.lose(member, error),
             ResponseError::UnreleasedInstanceId if self.heartbeats > 1 => self.must_vacate = true,
             _ => member.handle_refusal(now, API, error, response.error_message.as_deref()),
         }

@@ -162,7 +162,7 @@ fn a_refused_commit_counts_only_for_the_current_generation_and_outside_a_join() 
             GENERATION,
             Code::RebalanceInProgress,
             None,
-            JoinWithId,
+            Heartbeat,
         ),
         (
             Api::Heartbeat,

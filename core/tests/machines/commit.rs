@@ -91,6 +91,7 @@ fn a_refusal_that_may_pass_is_retried_after_a_pause_with_the_generation_of_that_
         fenced(Code::IllegalGeneration),
         fenced(Code::UnknownMemberId),
         fenced(Code::StaleMemberEpoch),
+        (Code::GroupIdNotFound, fenced(Code::UnknownMemberId).1),
     ] {
         let (mut committer, events) = refused(Some(&member(7)), refusal);
 

@@ -225,6 +225,17 @@ fn a_follower_is_left_when_it_is_unreachable_or_its_lease_ends() {
 }
 
 #[test]
+fn a_backlog_that_the_broker_is_slow_to_read_gets_the_whole_wait() {
+    let mut reader = Reader::new();
+    reader.seek(OFFSET - 5);
+
+    reader.answer(&response(PartitionData::default()));
+
+    let (_, next) = reader.peek();
+    assert_eq!((next.max_wait_ms, next.min_bytes), (500, 1));
+}
+
+#[test]
 fn a_session_that_works_repeats_nothing() {
     let (_, next) = Reader::new().peek();
     assert_eq!((next.session_id, next.session_epoch), (SESSION, 1));

@@ -99,7 +99,11 @@ fn a_refusal_that_may_pass_keeps_the_assignment() {
 
 #[test]
 fn a_fenced_member_loses_its_partitions_and_rejoins_under_the_same_id() {
-    for refusal in [Code::FencedMemberEpoch, Code::UnknownMemberId] {
+    for refusal in [
+        Code::FencedMemberEpoch,
+        Code::UnknownMemberId,
+        Code::GroupIdNotFound,
+    ] {
         let mut member = stable(&[]);
         let before: Heartbeat = decode(&member.answer(&refused(refusal)));
 
@@ -116,7 +120,6 @@ fn a_fenced_member_loses_its_partitions_and_rejoins_under_the_same_id() {
 #[test]
 fn a_refusal_that_no_retry_can_mend_is_fatal() {
     for refusal in [
-        Code::GroupIdNotFound,
         Code::InvalidRequest,
         Code::GroupMaxSizeReached,
         Code::UnsupportedAssignor,
@@ -133,14 +136,16 @@ fn a_refusal_that_no_retry_can_mend_is_fatal() {
 }
 
 #[test]
-fn an_instance_id_that_another_member_holds_is_fatal() {
-    let settings = [("group.protocol", "consumer"), ("group.instance.id", "i")];
-    let mut member = Member::joining(&settings);
+fn an_instance_id_that_another_member_holds_or_a_group_of_another_kind_is_fatal() {
+    for refusal in [Code::UnreleasedInstanceId, Code::GroupIdNotFound] {
+        let settings = [("group.protocol", "consumer"), ("group.instance.id", "i")];
+        let mut member = Member::joining(&settings);
 
-    member.answer(&refused(Code::UnreleasedInstanceId));
+        member.answer(&refused(refusal));
 
-    assert_eq!(member.told(Code::UnreleasedInstanceId), [Fatal]);
-    member.assert_failed();
+        assert_eq!(member.told(refusal), [Fatal]);
+        member.assert_failed();
+    }
 }
 
 #[test]

@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
 use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::metadata_response::MetadataResponseBroker;
 use kafka_protocol::messages::{
-    ApiKey, ApiVersionsResponse, RequestHeader, ResponseHeader, SaslAuthenticateRequest,
-    SaslAuthenticateResponse, SaslHandshakeResponse,
+    ApiKey, ApiVersionsResponse, MetadataResponse, RequestHeader, ResponseHeader,
+    SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeResponse,
 };
 use kafka_protocol::protocol::{Decodable, Encodable, decode_request_header_from_buffer};
 use klamm_core::config::{Builder, SaslMechanism, SecurityProtocol};
@@ -242,4 +243,30 @@ fn a_token_is_renewed_while_no_connection_asks_for_one() {
     assert_eq!(calls.load(Ordering::Relaxed), 1);
     script.pass(Duration::from_secs(82));
     assert_eq!(calls.load(Ordering::Relaxed), 3);
+}
+
+#[test]
+fn a_login_is_renewed_before_it_expires_once_what_is_in_flight_is_answered() {
+    let config = base().sasl_username("u").sasl_password(SECRET);
+    let mut script = Script::new(config, SaslMechanism::Plain, [0; 32]);
+    let waiting = |script: &Script| -> Vec<_> {
+        let keys = script
+            .requests
+            .iter()
+            .map(|(_, header, _)| header.request_api_key);
+        keys.map(|key| ApiKey::try_from(key).unwrap()).collect()
+    };
+    script.answer(SaslAuthenticateResponse::default().with_session_lifetime_ms(10_000));
+    let _question = script.consumer.partitions("t");
+    script.pass(Duration::from_secs(9));
+    assert_eq!(waiting(&script), [ApiKey::Metadata]);
+
+    let broker = MetadataResponseBroker::default().with_host("b.invalid".into());
+    script.answer(MetadataResponse::default().with_brokers(vec![broker.with_port(1)]));
+    script.pass(Duration::from_millis(500));
+    assert_eq!(waiting(&script), [ApiKey::SaslHandshake]);
+    script.answer(SaslHandshakeResponse::default());
+    script.answer(SaslAuthenticateResponse::default());
+
+    assert_eq!(waiting(&script), [ApiKey::Metadata]);
 }

@@ -14,7 +14,7 @@ use klamm_scenarios::{
 use klamm_testkit::proxy::{Action, api};
 use klamm_testkit::{Cluster, Record};
 
-use crate::support::{await_held, hold, jumps, range};
+use crate::support::{await_held, hold, hold_fetches_with, jumps, range};
 
 pub(crate) fn all() -> Vec<Scenario> {
     vec![
@@ -175,12 +175,7 @@ fn an_old_leaders_reply_that_lands_late_repeats_nothing(world: &World) {
     let mut reader = setup.assign(&topic, [0]);
     reader.read(5);
     for proxy in [old, new] {
-        proxy.on_response(api::FETCH, |frame| {
-            match frame.replace(b"twice", b"twice") {
-                true => Action::Hold,
-                false => Action::Forward,
-            }
-        });
+        hold_fetches_with(proxy, "twice");
     }
     world.produce(&topic, vec![Record::to(0).value("twice")]);
     await_held(old);

@@ -137,10 +137,13 @@ fn auto_commit_leaves_an_explicit_commit_alone_until_newer_work(world: &World) {
 }
 
 fn each_partition_of_a_commit_has_its_own_result(world: &World) {
-    let (topic, consumer) = after_reading(world, 2);
+    let (topic, consumer) = after_reading(world, 3);
+    // A broker would close the connection on this.
+    let beyond_the_protocol = Checkpoint::new(Position::before(7), "x".repeat(40_000));
     let commit = [
         ((&topic, 0), Position::before(4).into()),
         ((&topic, 1), too_much_metadata()),
+        ((&topic, 2), beyond_the_protocol),
     ];
 
     let Err(Error::Commit(failure)) = consumer.commit_offsets(commit).wait() else {
@@ -149,6 +152,8 @@ fn each_partition_of_a_commit_has_its_own_result(world: &World) {
 
     let results = failure.results();
     assert_eq!(results[&at(&topic, 0)], Ok(Position::before(4)));
+    let unsent = results[&at(&topic, 2)].as_ref().unwrap_err();
+    assert_says(unsent, &["OFFSET_METADATA_TOO_LARGE"]);
     let error = results[&at(&topic, 1)].as_ref().unwrap_err();
     assert_says(error, &["OFFSET_METADATA_TOO_LARGE"]);
     assert!(!error.is_retriable() && !error.is_fatal());
@@ -156,7 +161,7 @@ fn each_partition_of_a_commit_has_its_own_result(world: &World) {
         partition_status(&consumer, &topic, 1).last_error.as_ref(),
         Some(error)
     );
-    assert_eq!(world.committed(&topic), [Some(4), None]);
+    assert_eq!(world.committed(&topic), [Some(4), None, None]);
 }
 
 fn a_commit_that_times_out_may_still_be_stored(world: &World) {

@@ -7,14 +7,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::{
-    FetchRequest, FetchResponse, ListOffsetsRequest, ListOffsetsResponse, OffsetCommitRequest,
-    OffsetCommitResponse, OffsetFetchRequest, OffsetFetchResponse,
+    FetchRequest, FetchResponse, FindCoordinatorRequest, ListOffsetsRequest, ListOffsetsResponse,
+    OffsetCommitRequest, OffsetCommitResponse, OffsetFetchRequest, OffsetFetchResponse,
 };
 use kafka_protocol::protocol::Request;
 use klamm_core::{ErrorCode, Position};
 use klamm_scenarios::{Relay, Scenario, Seen, Wait, World, offsets, wire};
 
-use crate::support::{assert_says, at, partition_status, range, records_after_errors};
+use crate::support::{assert_says, at, commit_at, partition_status, range, records_after_errors};
 
 pub(crate) fn all() -> Vec<Scenario> {
     vec![
@@ -23,6 +23,7 @@ pub(crate) fn all() -> Vec<Scenario> {
         Scenario::new(a_lookup_is_retried_unless_it_is_forbidden),
         Scenario::in_group(a_commit_is_retried_after_an_error_that_passes),
         Scenario::in_group(a_commit_that_is_refused_for_good_is_named),
+        Scenario::new(a_group_that_may_not_be_looked_up_fails_calls_by_name).one_driver(),
         Scenario::in_group(an_error_is_never_taken_for_the_lack_of_a_commit),
     ]
 }
@@ -190,6 +191,24 @@ fn a_commit_that_is_refused_for_good_is_named(world: &World) {
         assert!(struck() && !error.is_retriable());
     }
     assert_eq!(consumer.commit_acknowledged().wait().unwrap().len(), 1);
+}
+
+fn a_group_that_may_not_be_looked_up_fails_calls_by_name(world: &World) {
+    let (topic, relay, code) = (
+        world.topic(1),
+        world.relay(),
+        Code::GroupAuthorizationFailed,
+    );
+    wire::on_response::<FindCoordinatorRequest>(&relay, move |it| it.error_code = code.code());
+    let consumer = world.consumer().via(&relay).open();
+
+    let lookup = consumer.committed([(&topic, 0)]).wait().unwrap_err();
+    let commit = commit_at(&consumer, &topic, 1).wait().unwrap_err();
+
+    for error in [lookup, commit] {
+        assert_says(&error, &[&name(code)]);
+        assert!(!error.is_retriable());
+    }
 }
 
 fn an_error_is_never_taken_for_the_lack_of_a_commit(world: &World) {

@@ -9,7 +9,7 @@ use klamm_core::{
     TopicPartition,
 };
 use klamm_scenarios::{Consumer, Wait, wait_until};
-use klamm_testkit::proxy::{Action, Proxy};
+use klamm_testkit::proxy::{Action, Proxy, api};
 
 pub(crate) fn range(offsets: Range<i64>) -> Vec<i64> {
     offsets.collect()
@@ -61,6 +61,21 @@ pub(crate) fn jumps(gaps: &[Gap]) -> Vec<(GapCause, i64, i64)> {
 /// Keeps the responses of one API from the client, until the proxy heals.
 pub(crate) fn hold(proxy: &Proxy, api: i16) {
     proxy.on_response(api, |_| Action::Hold);
+}
+
+/// Holds only the fetch responses in which `text` is found.
+pub(crate) fn hold_fetches_with(proxy: &Proxy, text: &'static str) {
+    proxy.on_response(api::FETCH, move |frame| {
+        let has_it = frame
+            .bytes
+            .windows(text.len())
+            .any(|it| it == text.as_bytes());
+        if has_it {
+            Action::Hold
+        } else {
+            Action::Forward
+        }
+    });
 }
 
 #[track_caller]

@@ -8,10 +8,9 @@ use kafka_protocol::messages::offset_fetch_response::OffsetFetchResponsePartitio
 use kafka_protocol::messages::{GroupId, OffsetFetchRequest, OffsetFetchResponse};
 
 use super::{Found, Key, LookupEvent, Verdict};
-use crate::commit::Origin;
 use crate::topic::by_topic;
 use crate::wire::{self, Api, Request, Versions};
-use crate::{Error, LeaderEpoch, Position, Result, Topic, TopicPartition};
+use crate::{Checkpoint, Error, Result, Topic, TopicPartition};
 
 const FIRST_VERSION_WITH_STABLE_OFFSETS: i16 = 7;
 
@@ -72,13 +71,11 @@ pub(super) fn read(
 }
 
 fn found(answer: &OffsetFetchResponsePartition) -> Found {
-    let metadata = answer.metadata.as_deref().unwrap_or_default();
-    let origin = Origin::parse(metadata);
+    let (Checkpoint { position, metadata }, origin) = Checkpoint::from_wire(answer);
     Found {
-        position: Position::before(answer.committed_offset)
-            .with_leader_epoch(LeaderEpoch::new(answer.committed_leader_epoch)),
+        position,
         timestamp: -1,
-        metadata: origin.map_or(metadata, |_| "").to_owned(),
+        metadata,
         origin,
     }
 }

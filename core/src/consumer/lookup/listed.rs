@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
+use tracing::warn;
 
 use super::{Found, Key, LookupEvent, Question, Verdict};
 use crate::cluster::Metadata;
@@ -51,10 +52,13 @@ pub(super) fn request(
     })
 }
 
+/// `failing` is the unexpected error of the last response, which has had its warning.
 pub(super) fn read(
     response: ListOffsetsResponse,
+    failing: &mut Option<ResponseError>,
     events: &mut VecDeque<LookupEvent>,
 ) -> Vec<Verdict> {
+    let mut warned = failing.take();
     let mut verdicts = Vec::new();
     for topic in response.topics {
         let name = Topic::from_wire(&topic.name);
@@ -72,7 +76,13 @@ pub(super) fn read(
                 Some(error @ ResponseError::TopicAuthorizationFailed) => {
                     Err(Error::refused(Api::ListOffsets, &partition, error))
                 }
-                Some(_) => {
+                Some(error) => {
+                    if !error.is_retriable() {
+                        *failing = Some(error);
+                        if warned.replace(error).is_none() {
+                            warn!(%partition, %error, "ListOffsets failed in the broker; retrying");
+                        }
+                    }
                     events.push_back(LookupEvent::StaleMetadata);
                     continue;
                 }

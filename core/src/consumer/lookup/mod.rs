@@ -6,6 +6,7 @@ mod listed;
 use std::collections::{BTreeMap, VecDeque};
 
 use fastrand::Rng;
+use kafka_protocol::ResponseError;
 
 use super::event::GapCause;
 use crate::backoff::{Backoff, BackoffConfig};
@@ -96,6 +97,7 @@ pub(super) struct Lookups {
     open: BTreeMap<Key, Open>,
     /// One request is in flight to each authority at a time.
     in_flight: BTreeMap<Authority, Vec<Key>>,
+    failing: BTreeMap<BrokerId, Option<ResponseError>>,
     events: VecDeque<LookupEvent>,
 }
 
@@ -114,6 +116,7 @@ impl Lookups {
             rng,
             open: BTreeMap::new(),
             in_flight: BTreeMap::new(),
+            failing: BTreeMap::new(),
             events: VecDeque::new(),
         }
     }
@@ -234,8 +237,10 @@ impl Lookups {
         let verdicts = match authority {
             Authority::Coordinator => (reply.decode(report))
                 .map(|response| committed::read(&self.group, &keys, response, &mut self.events)),
-            Authority::Leader(_) => {
-                (reply.decode(report)).map(|response| listed::read(response, &mut self.events))
+            Authority::Leader(broker) => {
+                let failing = self.failing.entry(broker).or_default();
+                (reply.decode(report))
+                    .map(|response| listed::read(response, failing, &mut self.events))
             }
         };
         self.settle(

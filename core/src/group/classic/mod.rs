@@ -167,6 +167,10 @@ impl Classic {
     }
 
     pub(super) fn handle_fenced(&mut self, member: &mut Member, error: ResponseError) {
+        // A commit gets this only while its generation awaits SyncGroup, so it calls for no other.
+        if error == ResponseError::RebalanceInProgress {
+            return;
+        }
         // During a join, a stale generation only means that the commit raced the next one.
         let is_gone = error == ResponseError::UnknownMemberId;
         if is_gone || matches!(self.state, State::Stable { .. } | State::Leaving) {
