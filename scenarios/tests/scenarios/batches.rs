@@ -53,7 +53,7 @@ fn data_and_control_batches_that_compaction_has_emptied_are_stepped_over(world: 
     let (raw, record) = (Raw::new(world, &topic), |key| {
         vec![Record::to(0).key(key).value("v")]
     });
-    world.produce(&topic, record("a"));
+    raw.produce_idempotently("a");
     raw.abort_nothing_then_commit(world, None);
     world.produce(&topic, record("a"));
 

@@ -66,6 +66,22 @@ impl Raw {
         self.produce(None, batch);
     }
 
+    /// Writes the only record of an idempotent producer, which the simulator's writers are not.
+    pub(crate) fn produce_idempotently(&self, key: &'static str) {
+        let given = eventually("it has an id", || {
+            let init = InitProducerIdRequest::default().with_transactional_id(None);
+            Some(self.call(4, &init)).filter(|given| given.error_code == 0)
+        });
+        let records = [Record {
+            transactional: false,
+            key: Some(key.into()),
+            ..record("v", Some((given.producer_id.0, given.producer_epoch)))
+        }];
+        let mut batch = BytesMut::new();
+        RecordBatchEncoder::encode(&mut batch, &records, &options(Compression::None)).unwrap();
+        self.produce(None, batch);
+    }
+
     /// One producer aborts a transaction that wrote nothing, and then commits `value`, if any.
     pub(crate) fn abort_nothing_then_commit(&self, world: &World, value: Option<&'static str>) {
         if let Kind::Sim(server) = world.kind() {
