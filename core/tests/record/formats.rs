@@ -127,6 +127,7 @@ fn json_null_is_not_a_tombstone() {
 fn an_avro_datum_cannot_ask_for_more_than_it_holds() {
     let avro = |schema| Avro::<Value>::new(schema).unwrap();
     let four_hundred_million = [0x80, 0x90, 0xbc, 0xfd, 0x02];
+    let decimals = r#"{"type": "array", "items": {"type": "bytes", "logicalType": "big-decimal"}}"#;
     let chain =
         r#"{"type": "record", "name": "A", "fields": [{"name": "a", "type": ["null", "A"]}]}"#;
 
@@ -148,6 +149,17 @@ fn an_avro_datum_cannot_ask_for_more_than_it_holds() {
             "take no bytes",
         ),
         (r#""bytes""#, &[1], "negative"),
+        (
+            decimals,
+            b"\x02\x10\x02\x01\xff\xff\xff\xff\xff\x3f\0",
+            "scales",
+        ),
+        // Two with a scale of 40,960.
+        (
+            decimals,
+            b"\x04\x0a\x02\x01\x80\x80\x05\x0a\x02\x01\x80\x80\x05\0",
+            "scales",
+        ),
         (r#""long""#, &[0xff; 11], "damaged"),
         (r#""int""#, &[0, 0, 0, 0, 1, 2], "left over"),
         (chain, &[4], "no such branch"),

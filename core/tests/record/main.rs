@@ -4,6 +4,8 @@ mod chunks;
 mod codecs;
 mod corruption;
 #[cfg(all(feature = "avro", feature = "json"))]
+mod evolution;
+#[cfg(all(feature = "avro", feature = "json"))]
 mod formats;
 mod log;
 mod properties;

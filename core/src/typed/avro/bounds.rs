@@ -10,6 +10,10 @@ use crate::record::varint;
 /// Items such as nulls take no bytes, so the datum's size does not bound them.
 const MAX_EMPTY_ITEMS: u32 = 1 << 16;
 
+/// Printing a big-decimal takes a byte for each step of its scale. Up to this many are not counted.
+const ORDINARY_SCALE: u64 = 64;
+const MAX_EXCESS_SCALE: u64 = 1 << 16;
+
 /// Keeps this walk within its stack. apache-avro has a limit of its own, which is lower by default.
 const MAX_DEPTH: u32 = 256;
 
@@ -23,6 +27,7 @@ pub(super) fn check(schema: &Schema, names: &ResolvedSchema<'_>, bytes: &[u8]) -
         names,
         rest: bytes,
         empty_items: 0,
+        excess_scale: 0,
     };
     walk.value(schema, None, 0)?;
     match walk.rest {
@@ -35,6 +40,7 @@ struct Walk<'a> {
     names: &'a ResolvedSchema<'a>,
     rest: &'a [u8],
     empty_items: u32,
+    excess_scale: u64,
 }
 
 impl Walk<'_> {
@@ -68,8 +74,7 @@ impl Walk<'_> {
                 InnerDecimalSchema::Fixed(fixed) => self.skip(fixed.size),
                 InnerDecimalSchema::Bytes => self.bytes().map(drop),
             },
-            // Its bytes hold the digits as bytes again.
-            Schema::BigDecimal => self.bytes()?.bytes().map(drop),
+            Schema::BigDecimal => self.big_decimal(),
             Schema::Array(array) => self.items(|walk| walk.value(&array.items, namespace, depth)),
             Schema::Map(map) => self.items(|walk| {
                 walk.bytes()?;
@@ -99,6 +104,17 @@ impl Walk<'_> {
                 )
             }
         }
+    }
+
+    /// Its bytes hold the digits as bytes again, and then the scale.
+    fn big_decimal(&mut self) -> Result {
+        let mut inner = self.bytes()?;
+        inner.bytes()?;
+        self.excess_scale += inner.long()?.unsigned_abs().saturating_sub(ORDINARY_SCALE);
+        if self.excess_scale > MAX_EXCESS_SCALE {
+            return Err("the scales of the Avro datum's big-decimals are too large");
+        }
+        Ok(())
     }
 
     fn items(&mut self, mut item: impl FnMut(&mut Self) -> Result) -> Result {

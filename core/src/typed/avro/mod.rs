@@ -1,6 +1,7 @@
 //! Avro, as a plain datum and in a schema registry's framing.
 
 mod bounds;
+mod resolve;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -10,11 +11,11 @@ use std::sync::Arc;
 use apache_avro::Schema;
 use apache_avro::reader::datum::GenericDatumReader;
 use apache_avro::schema::ResolvedSchema;
-use apache_avro::types::Value;
 use apache_avro::writer::datum::GenericDatumWriter;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use self::resolve::Resolver;
 use super::{Deserializer, FormatError, Serialized, Serializer};
 use crate::{Error, Result};
 
@@ -54,12 +55,30 @@ impl<T> Avro<T> {
         Ok(Some(out.into()))
     }
 
-    fn read(&self, mut bytes: &[u8]) -> Result<Value, FormatError> {
+    /// A reader that can be trusted with `bytes`.
+    fn reader_for(&self, bytes: &[u8]) -> Result<GenericDatumReader<'_>, FormatError> {
         let names = ResolvedSchema::new(&self.schema)?;
         bounds::check(&self.schema, &names, bytes)?;
         let reader = GenericDatumReader::builder(&self.schema);
-        let reader = reader.resolved_writer_schemata(names).build()?;
-        Ok(reader.read_value(&mut bytes)?)
+        Ok(reader.resolved_writer_schemata(names).build()?)
+    }
+
+    /// A datum of this schema as one of `wanted`.
+    fn translate(&self, mut bytes: &[u8], wanted: &Schema) -> Result<Vec<u8>, FormatError> {
+        let value = self.reader_for(bytes)?.read_value(&mut bytes)?;
+        let (old, new) = (
+            ResolvedSchema::new(&self.schema)?,
+            ResolvedSchema::new(wanted)?,
+        );
+        let resolver = Resolver {
+            written: old.get_names(),
+            wanted: new.get_names(),
+        };
+        let value = resolver.value(value, &self.schema, wanted)?;
+        let writer = GenericDatumWriter::builder(wanted)
+            .validate(false)
+            .build()?;
+        Ok(writer.write_value_to_vec(value)?)
     }
 }
 
@@ -73,7 +92,14 @@ impl<T: DeserializeOwned> Deserializer for Avro<T> {
     type Output<'a> = T;
 
     fn deserialize(&self, bytes: &[u8]) -> Result<T, FormatError> {
-        Ok(apache_avro::from_value(&self.read(bytes)?)?)
+        // Only the first way reads tuples, newtypes and unit structs. Only the second reads a struct
+        // that is not named as its record, or that leaves out a field which is an enum.
+        let reader = self.reader_for(bytes)?;
+        reader.read_deser(&mut &*bytes).or_else(|strict| {
+            let value = reader.read_value(&mut &*bytes)?;
+            apache_avro::from_value(&value)
+                .map_err(|loose| format!("{loose} (and by the schema: {strict})").into())
+        })
     }
 }
 
@@ -141,9 +167,9 @@ impl<T: DeserializeOwned> Deserializer for RegistryAvro<T> {
             return self.own.deserialize(datum);
         }
         let unknown = || format!("its schema has id {id}; supply that with also_reading");
-        let written = self.writers.get(&id).ok_or_else(unknown)?.read(datum)?;
-        let resolved = written.resolve(&self.own.schema)?;
-        Ok(apache_avro::from_value(&resolved)?)
+        let writer = self.writers.get(&id).ok_or_else(unknown)?;
+        self.own
+            .deserialize(&writer.translate(datum, &self.own.schema)?)
     }
 }
 
