@@ -83,7 +83,13 @@ pub(crate) trait Call: Send {
 
     fn read(&mut self, from: &Recipient, reply: Reply) -> Step;
 
+    /// No new connection to `broker` can be made.
     fn handle_unreachable(&mut self, _broker: BrokerId) {}
+
+    /// Whether its work is done and it only waits, so that one broker's trouble must not fail it.
+    fn is_decided(&self) -> bool {
+        false
+    }
 
     /// Nothing is to be had from this recipient. An error ends the whole call.
     fn give_up_on(&mut self, _recipient: &Recipient, error: Error) -> Result<()> {

@@ -33,6 +33,7 @@ use crate::wire::{self, Api, BrokerId, Reply, Request, Versions};
 use crate::{Error, Result, Topic, TopicId};
 
 const BROKER_DEFAULT: i16 = -1;
+const FIRST_CREATE_WITH_DEFAULTS: i16 = 4;
 const FIRST_DELETE_BY_ID: i16 = 6;
 
 /// A topic to create. What is not set takes the brokers' default.
@@ -163,7 +164,29 @@ impl ChangeTopics {
         self.before(topic)?.as_ref().ok()?.id
     }
 
-    fn ask(&self, versions: &Versions) -> Result<Request> {
+    /// Fails the topics that leave a number to a broker which is too old to choose it.
+    fn refuse_defaults(&mut self, versions: &Versions) -> Result<()> {
+        let Change::Create(topics) = &self.change else {
+            return Ok(());
+        };
+        if versions.pick(Api::CreateTopics, i16::MAX)? >= FIRST_CREATE_WITH_DEFAULTS {
+            return Ok(());
+        }
+        let feature = "defaults for a new topic; set its partitions and replication factor".into();
+        let error = Error::Unsupported { feature };
+        let is_vague = |it: &NewTopic| it.partitions.is_none() || it.replication_factor.is_none();
+        let vague = self.open.extract_if(.., |topic| is_vague(&topics[topic]));
+        self.done
+            .extend(vague.map(|topic| (topic, Err(error.clone()))));
+        if self.open.is_empty() {
+            Err(error)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn ask(&mut self, versions: &Versions) -> Result<Request> {
+        self.refuse_defaults(versions)?;
         let (api, timeout) = (self.api(), to_millis(self.controller_timeout));
         let open = self.open.iter();
         match &self.change {
@@ -377,6 +400,10 @@ impl Call for ChangeTopics {
 
     fn handle_unreachable(&mut self, broker: BrokerId) {
         self.settling.excuse(broker);
+    }
+
+    fn is_decided(&self) -> bool {
+        self.open.is_empty()
     }
 
     fn finish(mut self: Box<Self>, cause: Option<Error>) -> Result<Value> {

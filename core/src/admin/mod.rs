@@ -154,11 +154,15 @@ impl Admin {
                         self.end(op, Some(error));
                     }
                 }
-                ClusterEvent::BrokerFailed(broker) => {
-                    (self.tasks.values_mut()).for_each(|task| task.handle_unreachable(broker));
+                ClusterEvent::BrokerFailed {
+                    broker,
+                    established,
+                } => {
+                    (self.tasks.values_mut())
+                        .for_each(|task| task.handle_failure(broker, established));
                 }
                 // Each of these needs a person, who should not have to wait for a deadline.
-                ClusterEvent::Error(error) => self.end_all(&error),
+                ClusterEvent::Error(error) => self.end_where(&error, |task| !task.is_decided()),
                 ClusterEvent::MetadataUpdated => {}
             }
         }
@@ -196,10 +200,10 @@ impl Admin {
         self.finished.extend(result);
     }
 
-    fn end_all(&mut self, cause: &Error) {
-        while let Some(&op) = self.tasks.keys().next() {
-            self.end(op, Some(cause.clone()));
-        }
+    fn end_where(&mut self, cause: &Error, is_struck: impl Fn(&Task) -> bool) {
+        let struck = self.tasks.extract_if(.., |_, task| is_struck(task));
+        let results = struck.map(|(op, task)| (op, task.finish(Some(cause.clone()))));
+        self.finished.extend(results);
     }
 }
 
@@ -245,7 +249,7 @@ impl Client for Admin {
 
     fn abandon(&mut self) {
         self.life = Life::Closed;
-        self.end_all(&Error::Closed);
+        self.end_where(&Error::Closed, |_| true);
         self.cluster.shut_down();
     }
 

@@ -157,11 +157,10 @@ impl Settling {
                 _ if self.foreign.contains(&topic) => Err(Error::TopicExists {
                     topic: topic.clone(),
                 }),
-                Some(Error::Timeout { cause, .. }) => Err(Error::Timeout {
-                    operation: "the change is made, but waiting for every broker to show it",
-                    cause: cause.clone(),
+                Some(cause) => Err(Error::Unsettled {
+                    topic: topic.clone(),
+                    cause: cause.clone().into(),
                 }),
-                Some(cause) => Err(cause.clone()),
                 None => Ok(()),
             };
             (topic, result)

@@ -128,11 +128,17 @@ impl Task {
         }
     }
 
-    pub(super) fn handle_unreachable(&mut self, broker: BrokerId) {
+    pub(super) fn handle_failure(&mut self, broker: BrokerId, established: bool) {
         for line in self.lines.values_mut() {
             line.coordinator.take_if(|id| *id == broker);
         }
-        self.call.handle_unreachable(broker);
+        if !established {
+            self.call.handle_unreachable(broker);
+        }
+    }
+
+    pub(super) fn is_decided(&self) -> bool {
+        self.call.is_decided()
     }
 
     pub(super) fn next_deadline(&self, now: Time) -> Option<Time> {

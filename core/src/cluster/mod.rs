@@ -46,7 +46,11 @@ pub(crate) enum Target {
 pub(crate) enum ClusterEvent<T> {
     Reply(T, Reply),
     MetadataUpdated,
-    BrokerFailed(BrokerId),
+    BrokerFailed {
+        broker: BrokerId,
+        /// If so, only a connection is lost, and the broker may well be up.
+        established: bool,
+    },
     Error(Error),
 }
 
@@ -381,8 +385,11 @@ impl<T> Cluster<T> {
         self.next_dial_at = now;
         self.metadata.refresh();
         self.forget_coordinator_at(at);
-        self.events
-            .extend(self.broker_at(at).map(ClusterEvent::BrokerFailed));
+        let failed = |broker| ClusterEvent::BrokerFailed {
+            broker,
+            established,
+        };
+        self.events.extend(self.broker_at(at).map(failed));
 
         let error = match reason {
             CloseReason::Protocol(detail) if established => Some(Error::malformed(

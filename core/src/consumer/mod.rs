@@ -232,7 +232,7 @@ impl Consumer {
         match event {
             ClusterEvent::Reply(tag, reply) => self.handle_reply(tag, reply),
             ClusterEvent::MetadataUpdated => self.handle_metadata(),
-            ClusterEvent::BrokerFailed(broker) => {
+            ClusterEvent::BrokerFailed { broker, .. } => {
                 self.assignment
                     .reader
                     .fetcher

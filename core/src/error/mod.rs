@@ -108,6 +108,15 @@ pub enum Error {
         /// The topic.
         topic: Topic,
     },
+    /// The topic has been created, grown or deleted, but some broker may not know that yet.
+    #[error("the change is made, but not every broker shows it for topic {topic:?}: {cause}")]
+    #[non_exhaustive]
+    Unsettled {
+        /// The topic.
+        topic: Topic,
+        /// Why the wait for the brokers ended.
+        cause: Box<Error>,
+    },
     /// The topic exists, but has no such partition.
     #[error("partition {partition} does not exist: the topic has {count}")]
     #[non_exhaustive]

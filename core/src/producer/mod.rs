@@ -332,7 +332,7 @@ impl Producer {
                     self.accumulator.handle_metadata(metadata);
                     (self.door).handle_metadata(&self.accumulator, metadata, &mut self.outcomes);
                 }
-                ClusterEvent::BrokerFailed(_) => {}
+                ClusterEvent::BrokerFailed { .. } => {}
                 ClusterEvent::Error(error) => self.handle_error(&error),
             }
         }

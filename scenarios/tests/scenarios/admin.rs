@@ -2,12 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
+use std::io::{self, Write};
+use std::net::TcpListener;
+use std::thread;
 
+use kafka_protocol::messages::ApiVersionsRequest;
 use klamm_core::config::GroupProtocol as Protocol;
 use klamm_core::{
     AdminHandle, BrokerId, Checkpoint, Error, NewTopic, Pending, Position, Results, Topic,
 };
-use klamm_scenarios::{GroupProtocol, Scenario, Wait, World, eventually, unique, wait_until};
+use klamm_scenarios::{GroupProtocol, Scenario, Wait, World, eventually, unique, wait_until, wire};
 use klamm_sim::{Api, Fault, Injection};
 use klamm_testkit::proxy::{Action, Proxy};
 use klamm_testkit::{Port, Record};
@@ -30,6 +34,17 @@ pub(crate) fn all() -> Vec<Scenario> {
         Scenario::new(a_retry_spares_and_disowns_somebody_elses_topic).one_driver(),
         Scenario::new(a_change_waits_for_every_broker_and_for_the_leaders)
             .three_brokers()
+            .sim_only()
+            .one_driver(),
+        Scenario::new(a_lost_connection_does_not_excuse_its_broker)
+            .three_brokers()
+            .sim_only()
+            .one_driver(),
+        Scenario::new(a_broker_that_shuts_us_out_does_not_fail_a_change)
+            .three_brokers()
+            .sim_only()
+            .one_driver(),
+        Scenario::new(an_old_broker_is_not_asked_for_defaults)
             .sim_only()
             .one_driver(),
         Scenario::new(passing_refusals_are_retried_and_others_are_not)
@@ -212,6 +227,7 @@ fn a_change_waits_for_every_broker_and_for_the_leaders(world: &World) {
     cluster().freeze_metadata(3).unwrap();
     let late = only(create(&hasty, "unseen", 1)).unwrap_err();
     assert_says(&late, &["the change is made", "broker 3 lags"]);
+    assert!(matches!(late, Error::Unsettled { .. }) && !late.is_retriable());
 
     cluster().thaw_metadata(3).unwrap();
     let unready = Injection::new(Api::ListOffsets, Fault::Error(NOT_LEADER_OR_FOLLOWER));
@@ -219,6 +235,58 @@ fn a_change_waits_for_every_broker_and_for_the_leaders(world: &World) {
     let before = cluster().requests(Api::ListOffsets);
     only(create(&admin, "opened", 3)).unwrap();
     assert_eq!(cluster().requests(Api::ListOffsets) - before, 3 + 2);
+}
+
+fn a_lost_connection_does_not_excuse_its_broker(world: &World) {
+    let cluster = || world.sim().cluster();
+    cluster().inject(Injection::new(Api::ListOffsets, Fault::Disconnect).on_broker(2));
+
+    only(create(&world.reader().admin(), "opened", 3)).unwrap();
+
+    assert_eq!(cluster().requests(Api::ListOffsets), 3 + 1);
+}
+
+fn a_broker_that_shuts_us_out_does_not_fail_a_change(world: &World) {
+    const TLS_ALERT: [u8; 7] = [0x15, 3, 3, 0, 2, 2, 80];
+    let (relay, listener) = (world.relay(), TcpListener::bind("127.0.0.1:0").unwrap());
+    relay.advertise(3, listener.local_addr().unwrap());
+    thread::spawn(move || {
+        for mut socket in listener.incoming().flatten() {
+            _ = socket.write_all(&TLS_ALERT);
+            _ = io::copy(&mut socket, &mut io::sink());
+        }
+    });
+    let admin = world
+        .reader()
+        .set("bootstrap.servers", relay.address())
+        .admin();
+
+    only(create(&admin, "made", 1)).unwrap();
+
+    let listed = admin.list_groups().wait();
+    assert!(matches!(listed, Err(Error::Tls { .. })), "{listed:?}");
+}
+
+fn an_old_broker_is_not_asked_for_defaults(world: &World) {
+    let relay = world.relay();
+    wire::on_response::<ApiVersionsRequest>(&relay, |response| {
+        let mut apis = response.api_keys.iter_mut();
+        apis.find(|it| it.api_key == CREATE_TOPICS)
+            .unwrap()
+            .max_version = 3;
+    });
+    let admin = world.reader().via(&relay).admin();
+    let exact = NewTopic::new("exact").partitions(1).replication_factor(1);
+
+    let alone = only(create(&admin, "vague", 1));
+    let both = admin
+        .create_topics([exact, NewTopic::new("vague")])
+        .wait()
+        .unwrap();
+
+    assert_eq!((&both["exact"], &both["vague"]), (&Ok(()), &alone));
+    assert_says(&alone.unwrap_err(), &["set its partitions and replication"]);
+    assert_eq!(relay.requests(CREATE_TOPICS), 1);
 }
 
 fn passing_refusals_are_retried_and_others_are_not(world: &World) {
