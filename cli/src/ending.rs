@@ -2,8 +2,13 @@
 
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use tracing::info;
+
+/// After a signal, how long the records that have been taken may still take.
+const LAST_SENDS: Duration = Duration::from_secs(10);
 
 pub(crate) enum Ending {
     Signal,
@@ -21,20 +26,25 @@ pub(crate) fn watch(
     Ok(endings)
 }
 
-/// The outcome of `work`, unless `endings` tells of a signal first.
-pub(crate) fn unless_signalled(
+/// The outcome of `work`, which the first signal gives a deadline and the second ends.
+pub(crate) fn finish(
     endings: Receiver<Ending>,
+    has_been_signalled: bool,
     work: impl FnOnce() -> klamm_std::Result<()> + Send + 'static,
 ) -> Result<()> {
-    let (finished, first) = mpsc::channel();
+    let (finished, next) = mpsc::channel();
     spawn(|| Ok(work()?), finished.clone());
     thread::spawn(move || {
-        let signal = endings.iter().find(|it| matches!(it, Ending::Signal));
-        signal.map(|signal| finished.send(signal))
+        let mut signals = endings.iter().filter(|it| matches!(it, Ending::Signal));
+        signals.try_for_each(|signal| finished.send(signal))
     });
-    match first.recv()? {
-        Ending::Finished(outcome) => outcome,
-        Ending::Signal => Err(anyhow!("interrupted before every record was confirmed")),
+    if !has_been_signalled && let Ending::Finished(outcome) = next.recv()? {
+        return outcome;
+    }
+    info!("sending the rest for {LAST_SENDS:?}, or until the next signal");
+    match next.recv_timeout(LAST_SENDS) {
+        Ok(Ending::Finished(outcome)) => outcome,
+        _ => Err(anyhow!("interrupted before every record was confirmed")),
     }
 }
 

@@ -37,8 +37,13 @@ impl Offsets {
     pub(crate) fn run(self) -> Result<()> {
         let admin = Admin::new(self.connection.config(AdminConfig::builder())?.build()?)?;
         let commits = admin.group_offsets(&self.group);
-        let groups = admin.describe_groups([&self.group]).wait()?.all()?;
+        let groups = admin.describe_groups([&self.group]);
         let commits = commits.wait()?.all()?;
+        let mut failures = Vec::new();
+        let groups = groups.wait().and_then(|groups| groups.all());
+        let groups = groups
+            .map_err(|error| failures.push(error))
+            .unwrap_or_default();
         let members = groups.values().flat_map(|group| group.members.values());
         let owners: BTreeMap<_, _> = members
             .flat_map(|member| member.partitions.iter().map(|at| (at, &*member.client_id)))
@@ -51,7 +56,7 @@ impl Offsets {
             .cloned()
             .collect();
         let topics = admin.describe_topics(partitions.iter().map(|at| &at.topic));
-        let (consumer, mut lookups, mut failures) = (self.reader()?, Vec::new(), Vec::new());
+        let (consumer, mut lookups) = (self.reader()?, Vec::new());
         for (topic, found) in topics.wait()? {
             let Ok(found) = found.map_err(|error| failures.push(error)) else {
                 continue;
@@ -91,7 +96,9 @@ impl Offsets {
     }
 
     fn reader(&self) -> Result<Consumer> {
-        let config = self.connection.config(ConsumerConfig::builder())?;
+        // The group may read, and commit, past an open transaction.
+        let defaults = ConsumerConfig::builder().set("isolation.level", "read_uncommitted");
+        let config = self.connection.config(defaults)?;
         let outside = config.group_id("").group_instance_id("");
         Ok(Consumer::new(
             outside.allow_auto_create_topics(false).build()?,

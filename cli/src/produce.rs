@@ -2,6 +2,8 @@
 
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, IsTerminal, Read};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::RecvTimeoutError;
 use std::time::Duration;
 
@@ -16,9 +18,6 @@ const READ_SIZE: usize = 256 << 10;
 
 /// How soon a record that has failed ends the command, even while stdin is silent.
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
-
-/// After a signal, how long the records that have been taken may still take.
-const LAST_SENDS: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
 pub(crate) struct Produce {
@@ -52,20 +51,22 @@ impl Produce {
         let longest = config.max_request_size();
         let producer = Producer::new(config)?;
         let (sender, handle) = (producer.clone(), ProducerHandle::clone(&producer));
-        let endings = ending::watch(move || self.send_lines(&sender, longest))?;
+        let taken = Arc::new(AtomicU64::new(0));
+        let counter = taken.clone();
+        let endings = ending::watch(move || self.send_lines(&sender, longest, &counter))?;
 
-        let (read, patience) = loop {
+        let (read, is_signalled) = loop {
             match endings.recv_timeout(CHECK_INTERVAL) {
-                Ok(Ending::Finished(outcome)) => break (outcome, Duration::MAX),
-                Ok(Ending::Signal) if io::stdin().is_terminal() => break (Ok(()), LAST_SENDS),
-                Ok(Ending::Signal) => break (Err(anyhow!("interrupted")), LAST_SENDS),
+                Ok(Ending::Finished(outcome)) => break (outcome, false),
+                Ok(Ending::Signal) if io::stdin().is_terminal() => break (Ok(()), true),
+                Ok(Ending::Signal) => break (Err(anyhow!("interrupted")), true),
                 Err(RecvTimeoutError::Timeout) if handle.status().records_failed == 0 => {}
                 // Closing gives the reason.
-                Err(_) => break (Ok(()), Duration::MAX),
+                Err(_) => break (Ok(()), false),
             }
         };
         // The rest may take as long as `delivery.timeout.ms`, so a signal must still get through.
-        let closed = ending::unless_signalled(endings, move || producer.close_within(patience));
+        let closed = ending::finish(endings, is_signalled, move || producer.close());
         let written = handle.status().records_written;
         let failures: Vec<_> = [read, closed].into_iter().filter_map(Result::err).collect();
         let reasons: Vec<_> = failures.iter().map(|it| format!("{it:#}")).collect();
@@ -74,11 +75,16 @@ impl Produce {
             "{} (records written: {written})",
             reasons.join("; ")
         );
+        // Closing knows nothing of a line that `send` was still waiting with.
+        ensure!(
+            written == taken.load(Ordering::SeqCst),
+            "interrupted before the last line was sent (records written: {written})"
+        );
         Ok(())
     }
 
     /// As in kcat, only a line feed ends a line, the last needs none, and an empty one is no record.
-    fn send_lines(&self, producer: &Producer, longest: usize) -> Result<()> {
+    fn send_lines(&self, producer: &Producer, longest: usize, taken: &AtomicU64) -> Result<()> {
         let headers: Vec<_> = self.headers.iter().map(header).collect::<Result<_>>()?;
         let mut input = BufReader::with_capacity(READ_SIZE, io::stdin().lock());
         let mut buffer = Vec::new();
@@ -97,6 +103,7 @@ impl Produce {
             if line.is_empty() {
                 continue;
             }
+            taken.fetch_add(1, Ordering::SeqCst);
             let (key, value) = self.split(line);
             let mut record = ProducerRecord::to(&self.topic).key(key).value(value);
             record.partition = self.partition;

@@ -14,6 +14,9 @@ pub(crate) fn all() -> Vec<Scenario> {
         Scenario::new(a_line_that_is_too_long_ends_it_before_the_line_does).sim_only(),
         Scenario::new(a_refused_record_ends_it_while_stdin_stays_open).sim_only(),
         Scenario::new(a_signal_sends_what_was_taken_and_another_gives_up).sim_only(),
+        Scenario::new(a_signal_after_the_end_of_stdin_still_sends_the_rest).sim_only(),
+        #[cfg(target_os = "linux")]
+        Scenario::new(ctrl_c_at_a_terminal_does_not_hide_a_line_that_was_not_sent).sim_only(),
         Scenario::new(what_it_cannot_do_is_named).sim_only(),
     ]
 }
@@ -137,6 +140,47 @@ fn a_signal_sends_what_was_taken_and_another_gives_up(world: &World) {
         impatient.has_logged("before every record was confirmed")
     });
     impatient.assert_fails(1, "records written: 0");
+}
+
+fn a_signal_after_the_end_of_stdin_still_sends_the_rest(world: &World) {
+    const NOT_ENOUGH_REPLICAS: i16 = 19;
+    let (topic, cluster) = (world.topic(1), || world.sim().cluster());
+    let refusal = Injection::new(Api::Produce, Fault::Error(NOT_ENOUGH_REPLICAS));
+    cluster().inject(refusal.times(u64::MAX));
+    let mut klamm = produce(world, &topic, "-v").feed(b"one");
+    klamm.close_stdin();
+    wait_until("it tries again", || cluster().requests(Api::Produce) > 1);
+
+    klamm.signal("TERM");
+    klamm.await_log("until the next signal");
+    cluster().clear_injections();
+    klamm.await_exit();
+
+    assert_eq!(world.end_offsets(&topic), [1]);
+}
+
+#[cfg(target_os = "linux")]
+fn ctrl_c_at_a_terminal_does_not_hide_a_line_that_was_not_sent(world: &World) {
+    use klamm_testkit::proxy::{Action, api};
+
+    let relay = world.relay();
+    relay.on_request(api::METADATA, |frame| {
+        let is_for_a_send = frame.bytes.windows(7).any(|it| it == b"stalled");
+        if is_for_a_send {
+            Action::Hold
+        } else {
+            Action::Forward
+        }
+    });
+    let klamm = on_a_terminal(&format!("produce -b {} -t stalled", relay.bootstrap()));
+    let klamm = klamm.feed(b"one\n");
+    wait_until("it asks about the topic", || relay.held() > 0);
+
+    let mut klamm = klamm.feed(b"\x03");
+
+    assert_eq!(klamm.await_exit(), Some(1));
+    let shown = String::from_utf8(klamm.end().stdout).unwrap();
+    assert!(shown.contains("before the last line was sent"), "{shown}");
 }
 
 fn what_it_cannot_do_is_named(world: &World) {

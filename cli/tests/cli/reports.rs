@@ -1,8 +1,8 @@
 //! `klamm topics`, `klamm offsets`, and the progress bar.
 
-use std::process::{Command, Stdio};
-
 use klamm_scenarios::{Scenario, Wait, World, unique};
+use klamm_sim::{Api, Append, Fault, Injection};
+use klamm_std::Position;
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -14,6 +14,8 @@ pub(crate) fn all() -> Vec<Scenario> {
         Scenario::new(one_bad_topic_fails_the_command_but_not_the_others).sim_only(),
         Scenario::new(a_flag_of_another_action_is_a_usage_error).sim_only(),
         Scenario::in_group(offsets_show_the_lag_and_escape_what_the_cluster_says),
+        Scenario::new(the_lag_counts_an_open_transaction_unless_told_otherwise).sim_only(),
+        Scenario::new(offsets_are_shown_when_their_owners_cannot_be).sim_only(),
         #[cfg(target_os = "linux")]
         Scenario::new(a_bar_shows_only_on_a_terminal_that_the_records_bypass).sim_only(),
     ]
@@ -131,28 +133,58 @@ fn offsets_show_the_lag_and_escape_what_the_cluster_says(world: &World) {
     assert_eq!(idle[1], unread);
 }
 
-/// util-linux's `script` supplies the terminal.
+/// Makes the group `billing` commit `offset` in partition 0.
+fn commit(world: &World, topic: &str, offset: i64) {
+    let offsets = [((topic, 0), Position::before(offset))];
+    let admin = world.reader().admin();
+    admin
+        .set_group_offsets("billing", offsets)
+        .wait()
+        .unwrap()
+        .all()
+        .unwrap();
+}
+
+fn the_lag_counts_an_open_transaction_unless_told_otherwise(world: &World) {
+    let topic = world.topic(1);
+    let open = Append {
+        transaction: Some(1),
+        ..Append::default()
+    };
+    world
+        .sim()
+        .cluster()
+        .append_with((&topic, 0), open, ["a", "b", "c"])
+        .unwrap();
+    commit(world, &topic, 2);
+    let row = |flags| objects(run(world, "offsets", &format!("-G billing -J {flags}"))).remove(0);
+
+    assert_eq!(row("")["lag"], 1);
+    assert_eq!(row("-X isolation.level=read_committed")["end"], 0);
+}
+
+fn offsets_are_shown_when_their_owners_cannot_be(world: &World) {
+    const GROUP_AUTHORIZATION_FAILED: i16 = 30;
+    commit(world, &world.topic_with(1, 5), 2);
+    let refusal = Fault::Error(GROUP_AUTHORIZATION_FAILED);
+    world
+        .sim()
+        .cluster()
+        .inject(Injection::new(Api::DescribeGroups, refusal));
+
+    let ended = run(world, "offsets", "-G billing -J").end();
+
+    assert_eq!(ended.code, Some(1), "{ended:?}");
+    assert!(ended.stderr.contains("GROUP_AUTHORIZATION_FAILED"));
+    let row: Value = serde_json::from_slice(&ended.stdout).unwrap();
+    assert_eq!(row["lag"], 3);
+}
+
 #[cfg(target_os = "linux")]
 fn a_bar_shows_only_on_a_terminal_that_the_records_bypass(world: &World) {
     let topic = world.topic_with(1, 1200);
-    let on_a_terminal = |rest: &str| {
-        let line = format!(
-            "\"$KLAMM\" consume -b {} -t {topic} {rest}",
-            world.bootstrap()
-        );
-        let mut script = Command::new("script");
-        script.args(["--quiet", "--return", "--command", &line, "/dev/null"]);
-        script
-            .env("KLAMM", env!("CARGO_BIN_EXE_klamm"))
-            .env("TERM", "xterm");
-        let output = script
-            .env("SHELL", "sh")
-            .stdin(Stdio::null())
-            .output()
-            .unwrap();
-        assert!(output.status.success(), "{output:?}");
-        String::from_utf8(output.stdout).unwrap()
-    };
+    let consuming = format!("consume -b {} -t {topic}", world.bootstrap());
+    let on_a_terminal = |rest| on_a_terminal(&format!("{consuming} {rest}")).output();
 
     let shown = on_a_terminal("-e > /dev/null");
 

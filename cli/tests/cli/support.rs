@@ -44,13 +44,27 @@ pub(crate) fn group(world: &World) -> String {
     format!("-G {group} -X group.protocol={protocol} -X heartbeat.interval.ms=100")
 }
 
+/// util-linux's `script` supplies the terminal, and prints all that it shows. A shell reads `arguments`.
+#[cfg(target_os = "linux")]
+pub(crate) fn on_a_terminal(arguments: &str) -> Klamm {
+    let line = format!("exec \"$KLAMM\" {arguments}");
+    let mut script = Command::new("script");
+    script.args(["--quiet", "--return", "--command", &line, "/dev/null"]);
+    script.env("KLAMM", env!("CARGO_BIN_EXE_klamm"));
+    script.env("TERM", "xterm").env("SHELL", "sh");
+    Klamm::spawn(script, Stdio::piped())
+}
+
 impl Klamm {
     pub(crate) fn start(arguments: &str, stdout: Stdio) -> Self {
         let mut command = Command::new(env!("CARGO_BIN_EXE_klamm"));
-        command
-            .args(arguments.split_whitespace())
-            .stdin(Stdio::piped());
+        command.args(arguments.split_whitespace());
+        Self::spawn(command, stdout)
+    }
+
+    fn spawn(mut command: Command, stdout: Stdio) -> Self {
         let mut child = command
+            .stdin(Stdio::piped())
             .stdout(stdout)
             .stderr(Stdio::piped())
             .spawn()
@@ -98,6 +112,10 @@ impl Klamm {
         self
     }
 
+    pub(crate) fn close_stdin(&mut self) {
+        self.child.stdin = None;
+    }
+
     pub(crate) fn close_stdout(&mut self) {
         self.stdout = None;
     }
@@ -121,7 +139,7 @@ impl Klamm {
 
     #[track_caller]
     pub(crate) fn end(mut self) -> Ended {
-        self.child.stdin = None;
+        self.close_stdin();
         let pipe = self.stdout.take();
         let stdout = thread::spawn(move || {
             let mut bytes = Vec::new();
