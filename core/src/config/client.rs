@@ -71,7 +71,8 @@ keys! {
         "metadata.max.age.ms" | "topic.metadata.refresh.interval.ms" = "300000",
         |c, v| value::period_or_never(v, &["-1"]).map(|v| c.metadata_max_age = v);
 
-    /// While it is off, a misspelled topic is an error instead of a new, empty topic.
+    /// While it is off, a misspelled topic is an error instead of a new, empty topic. Unlike
+    /// Java's, it binds the producer too.
     allow_auto_create_topics(bool): "allow.auto.create.topics" = "false",
         |c, v| value::flag(v).map(|v| c.auto_create_topics = v);
 

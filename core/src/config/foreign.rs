@@ -21,7 +21,7 @@ pub(super) const FOREIGN: &[(&str, Treatment)] = &[
     ),
     (
         "key.deserializer value.deserializer",
-        Treatment::Ignored("keys and values are delivered as bytes, for the application to decode"),
+        Treatment::Ignored("keys and values are delivered as bytes; typed::Typed decodes them"),
     ),
     (
         "enable.auto.offset.store auto.commit.enable",
@@ -105,7 +105,7 @@ pub(super) const FOREIGN_TO_PRODUCERS: &[(&str, Treatment)] = &[
     ),
     (
         "key.serializer value.serializer",
-        Treatment::Ignored("keys and values are sent as the bytes that the application gives"),
+        Treatment::Ignored("keys and values are sent as bytes; typed::Typed encodes them"),
     ),
     (
         "compression.level compression.gzip.level compression.lz4.level compression.zstd.level",

@@ -43,9 +43,12 @@ pub fn running() -> bool {
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/admin.md")]
+#[doc = include_str!("../../../docs/configuration.md")]
+#[doc = include_str!("../../../docs/getting-started.md")]
 #[doc = include_str!("../../../docs/groups.md")]
 #[doc = include_str!("../../../docs/migrating.md")]
 #[doc = include_str!("../../../docs/offsets.md")]
 #[doc = include_str!("../../../docs/producing.md")]
+#[doc = include_str!("../../../docs/security.md")]
 #[doc = include_str!("../../../docs/typed-records.md")]
 struct Manual;
