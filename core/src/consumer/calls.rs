@@ -74,7 +74,7 @@ impl Consumer {
             .as_ref()
             .is_some_and(|group| group.is_handing_over())
         {
-            self.wake_driver();
+            self.wake_driver_soon();
         }
     }
 

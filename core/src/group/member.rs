@@ -102,6 +102,10 @@ impl Member {
 
     /// Starts handing over every owned partition that `keep` does not want.
     pub(super) fn revoke_unless(&mut self, keep: impl Fn(&TopicPartition) -> bool) {
+        // This is asked again after every input for as long as a handover lasts.
+        if self.revoking.len() == self.owned.len() {
+            return;
+        }
         let unwanted = self.owned.difference(&self.revoking).filter(|p| !keep(p));
         let unwanted: BTreeSet<_> = unwanted.cloned().collect();
         if !unwanted.is_empty() {
