@@ -129,7 +129,11 @@ impl Member {
     fn note(&mut self, event: Event) -> Result<()> {
         match event {
             Event::Assigned(assigned) => {
-                self.conclude_handover()?;
+                // A cooperative round assigns while its handover is still under way.
+                let is_back = |it: &Handover| !it.partitions.is_disjoint(assigned.partitions());
+                if self.handover.as_ref().is_some_and(is_back) {
+                    self.conclude_handover()?;
+                }
                 for partition in assigned.partitions().iter().map(|it| it.partition) {
                     if self.owned.insert(partition, self.tenures).is_some() {
                         self.trouble(format!("partition {partition} was assigned twice"))?;
