@@ -62,7 +62,7 @@ fn come_and_go(args: &Args) {
         report(&format!("sockets {when}"), sockets.count());
         report(&format!("threads {when}"), usage::threads().len());
         report(&format!("descriptors {when}"), descriptors.len());
-        report(&format!("resident {when}"), usage::resident());
+        report(&format!("resident {when}"), usage::resident_data());
     }
 }
 

@@ -104,6 +104,8 @@ fn stall(args: &Args) {
     let mut held = vec![consumer.poll(PATIENCE).unwrap()];
     until_nothing_moves(&consumer.clone(), || thread::sleep(ms(100)));
     report("idle", usage::peak_resident());
+    // The kernel may take back pages of code that have not run for a while.
+    let code = usage::resident_code();
 
     until_nothing_moves(&consumer.clone(), || {
         held.push(consumer.poll(ms(100)).unwrap());
@@ -121,7 +123,7 @@ fn stall(args: &Args) {
         records.ack();
     }
     report("resumed", usage::peak_resident());
-    report("code", usage::resident_code());
+    report("code", code.max(usage::resident_code()));
 }
 
 /// Repeats `step` until neither memory nor deliveries have changed for a second.

@@ -22,6 +22,11 @@ pub(crate) fn resident_code() -> u64 {
     status("RssFile") << 10
 }
 
+/// The part of [`resident`] that is heap and stacks.
+pub(crate) fn resident_data() -> u64 {
+    status("RssAnon") << 10
+}
+
 /// The name of each thread.
 pub(crate) fn threads() -> Vec<String> {
     let tasks = fs::read_dir("/proc/self/task").unwrap().flatten();
