@@ -28,6 +28,9 @@ impl Consumer {
 
     /// What has to be done before [`Self::next_news`] can deliver.
     pub(crate) fn take_checks(&mut self) -> Vec<Decode> {
+        if self.assigned_guards > 0 {
+            return Vec::new();
+        }
         self.assignment.reader.take_checks()
     }
 

@@ -35,8 +35,8 @@ pub(super) struct Cursor {
     disputed: bool,
     /// The leader epoch that its last request was fenced with.
     asked_in: Option<LeaderEpoch>,
-    /// The leader epoch in which its position was last found to be in the log.
-    confirmed_in: Option<LeaderEpoch>,
+    /// The leader epoch in which its position was last found to be in the log, if it has been.
+    confirmed_in: Option<Option<LeaderEpoch>>,
     /// When a leader from before the position's epoch first called it out of range.
     ahead_since: Option<Time>,
 }
@@ -117,8 +117,9 @@ impl Cursor {
     /// Whether a leader that may lack what was read has yet to vouch for the position.
     pub(super) fn is_in_doubt(&self, settings: &FetchSettings) -> bool {
         let current = self.route.leader.epoch;
-        self.confirmed_in != current
-            && (self.epoch_to_check(settings)).is_some_and(|epoch| Some(epoch) < current)
+        let may_be_older = |epoch| current.is_none_or(|current| epoch < current);
+        self.confirmed_in != Some(current)
+            && self.epoch_to_check(settings).is_some_and(may_be_older)
     }
 
     /// Where to fetch from: the leader, or for a while the follower that it recommended (KIP-392).
@@ -174,7 +175,7 @@ impl Cursor {
         if let Some(end) = epoch_end(diverging.epoch, diverging.end_offset) {
             return self.handle_divergence(partition, end, context);
         }
-        self.confirmed_in = self.asked_in;
+        self.confirmed_in = Some(self.asked_in);
         if let Some(follower) = BrokerId::new(answer.preferred_read_replica.0)
             .filter(|&follower| follower != context.lane.broker)
         {
@@ -240,7 +241,7 @@ impl Cursor {
             let refusal = (Api::OffsetForLeaderEpoch, error);
             return self.handle_error(partition, refusal, Leader::default(), context);
         }
-        self.confirmed_in = self.asked_in;
+        self.confirmed_in = Some(self.asked_in);
         // A broker that cannot tell is no reason to move.
         let end = epoch_end(answer.leader_epoch, answer.end_offset)?;
         self.handle_divergence(partition, end, context)

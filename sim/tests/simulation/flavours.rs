@@ -221,6 +221,26 @@ fn a_truncation_is_looked_up_on_redpanda_and_found_by_the_fetch_on_kafka() {
 }
 
 #[test]
+fn a_commit_is_validated_on_redpanda_even_if_the_leader_s_epoch_is_unknown() {
+    let mut world = world_of(Flavour::Redpanda);
+    world.cluster().append(("t", 0), ["a"]).unwrap();
+    let mut first = reader(&mut world, &[]);
+    read(&mut world, &mut first);
+    world.close(first).unwrap();
+    world.cluster().truncate(("t", 0), 0).unwrap();
+    world.cluster().append(("t", 0), ["b", "c"]).unwrap();
+    let unknown = Injection::new(Api::Metadata, Fault::LeaderEpoch(-1));
+    world.cluster().inject(unknown.times(u64::MAX));
+
+    let mut second = reader(&mut world, &[]);
+
+    assert_eq!(
+        read(&mut world, &mut second),
+        (vec![0, 1], vec![GapCause::Truncated])
+    );
+}
+
+#[test]
 fn with_the_check_off_no_epoch_moves_a_position() {
     for flavour in [Flavour::Redpanda, Flavour::Kafka] {
         let mut world = world_of(flavour);

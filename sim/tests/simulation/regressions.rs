@@ -196,6 +196,20 @@ fn a_partition_that_a_static_member_gave_up_before_restarting_finds_an_owner() -
 }
 
 #[test]
+fn an_application_that_holds_assigned_is_not_left_unwoken_with_news() -> Result<(), Failure> {
+    let linger = Step::Linger {
+        consumer: 0,
+        millis: 2000,
+    };
+    let marker = Step::EndTransaction {
+        partition: 0,
+        producer: 0,
+        outcome: Outcome::Abort,
+    };
+    play(alone(Assignor::Range, 1), [linger, marker, wait(1000)])
+}
+
+#[test]
 fn a_stalled_application_buffers_no_more_than_its_budget() -> Result<(), Failure> {
     let setup = Setup {
         small_memory: true,

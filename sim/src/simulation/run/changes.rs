@@ -7,7 +7,7 @@ use tracing::debug;
 use super::{Run, SLOTS};
 use crate::simulation::app::Stage;
 use crate::simulation::setup::GROUP;
-use crate::{Append, Cluster, ControlError, Flavour, Injection, Release, Step, timeline};
+use crate::{Append, Cluster, ControlError, Fault, Flavour, Injection, Release, Step, timeline};
 
 const MAX_PARTITIONS: usize = 10;
 
@@ -122,6 +122,11 @@ impl Run<'_> {
             Step::PendingOffset { partition, pending } => {
                 cluster.set_offset_pending(GROUP, nth(partition), pending)
             }
+            // A fetch with no epoch to fence it would give Redpanda no way to report a truncation.
+            Step::Inject {
+                fault: Fault::LeaderEpoch(-1),
+                ..
+            } if setup.flavour == Flavour::Redpanda => {}
             Step::Inject { api, fault, times } => {
                 cluster.inject(Injection::new(api, fault).times(times.into()))
             }
