@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use bench_harness::{Pass, Tally};
+use klamm_std::typed::{Raw, Text, Typed};
 use klamm_std::{
     Consumer, ConsumerConfig, Producer, ProducerConfig, ProducerRecord, Record, Records, Wait,
 };
@@ -16,6 +17,7 @@ fn main() -> Result<()> {
         "read" => consume(&pass, read),
         "process" => consume(&pass, process),
         "owned" => consume(&pass, owned),
+        "typed" => consume(&pass, typed),
         "commit" => consume(&pass, commit),
         "listen" => listen(&pass),
         "idle" => idle(pass),
@@ -56,6 +58,18 @@ fn read(records: Records, tally: &mut Tally) -> Result<()> {
 fn process(records: Records, tally: &mut Tally) -> Result<()> {
     records.process(|record| {
         add(tally, record);
+        Ok(())
+    })
+}
+
+/// Has each value checked as UTF-8.
+fn typed(records: Records, tally: &mut Tally) -> Result<()> {
+    Typed::new(Raw, Text).process(records, |it| {
+        tally.add(
+            it.record.offset().get(),
+            Some(it.key),
+            Some(it.value.as_bytes()),
+        );
         Ok(())
     })
 }
