@@ -18,7 +18,7 @@ use crate::cluster::Need;
 use crate::commit::{Checkpoint, Entry};
 use crate::config::GroupProtocol;
 use crate::group::Departure;
-use crate::{Error, Position, Result, Time, TopicPartition};
+use crate::{Error, Offset, Position, Result, Time, TopicPartition};
 
 // Polling, and what becomes of deliveries.
 impl Consumer {
@@ -70,8 +70,8 @@ impl Consumer {
         (!parts.is_empty()).then_some(Ok(News::Records(parts)))
     }
 
-    pub(crate) fn acknowledge(&mut self, part: &Part, through: Option<Position>) {
-        self.assignment.reader.table.acknowledge(part, through);
+    pub(crate) fn acknowledge(&mut self, part: &Part, end: Offset, through: Option<Position>) {
+        self.assignment.reader.table.acknowledge(part, end, through);
         if self
             .group
             .as_ref()
@@ -90,7 +90,11 @@ impl Consumer {
         self.wake_driver_soon();
     }
 
-    pub(crate) fn split(&mut self, whole: &Part, pieces: &[Part]) {
+    pub(crate) fn split(
+        &mut self,
+        whole: &Part,
+        pieces: impl Iterator<Item = (Position, Position)>,
+    ) {
         self.assignment.reader.table.split(whole, pieces);
     }
 

@@ -1,40 +1,114 @@
 //! One record on its own.
 
+use std::fmt;
+use std::sync::Arc;
+
+use super::consumer::ConsumerHandle;
 use super::pending::Pending;
 use super::records::Records;
 use crate::Committed;
-use crate::record::Record;
+use crate::consumer::Part;
+use crate::record::{Record, Spot};
+
+/// Neighbours share a copy of up to this size, which is all that one small record can pin.
+const BLOCK_SIZE: usize = 4 << 10;
 
 /// A copy of one record, which can go to any thread and is finished by itself.
 ///
 /// It is a delivery of one, and follows the rules of [`Records`]. A partition's commit stops at its
 /// first record that is unfinished, however many after it are done.
-#[derive(Debug)]
 #[must_use = "a record that is dropped unacknowledged comes again"]
-pub struct OwnedRecord(Records);
+pub struct OwnedRecord {
+    /// `None` once it has been finished.
+    block: Option<Arc<Block>>,
+    spot: Spot,
+}
+
+struct Block {
+    /// `None` only while it is being dropped.
+    part: Option<Part>,
+    handle: ConsumerHandle,
+}
 
 impl OwnedRecord {
-    pub(super) fn new(single: Records) -> Self {
-        Self(single)
+    /// Adds a copy of each of `whole`'s records to `owned`, to be finished in its place.
+    pub(super) fn split(whole: Part, handle: &ConsumerHandle, owned: &mut Vec<Self>) {
+        let first = owned.len();
+        whole.chunk().copy_in_blocks(BLOCK_SIZE, |copy, spots| {
+            let part = Some(whole.with(handle.budget().count_copy(copy)));
+            let handle = handle.clone();
+            let block = Arc::new(Block { part, handle });
+            owned.extend(spots.iter().map(|&spot| Self {
+                block: Some(block.clone()),
+                spot,
+            }));
+        });
+        let ranges = owned[first..].iter().map(|it| (it.spot.from, it.spot.next));
+        handle.with(|consumer| {
+            consumer.split(&whole, ranges);
+            drop(whole);
+        });
     }
 
     /// Its offset, key, value and the rest.
+    #[inline]
     pub fn record(&self) -> Record<'_> {
-        self.0.iter().next().expect("it was made from one record")
+        let part = self.block.as_ref().expect("it is unfinished").part();
+        part.chunk().record_at(&self.spot, &part.partition)
     }
 
     /// Marks it as finished.
-    pub fn ack(self) {
-        self.0.ack();
+    pub fn ack(mut self) {
+        if let Some(block) = self.block.take() {
+            let end = self.spot.next.offset();
+            (block.handle).with(|consumer| consumer.acknowledge(block.part(), end, None));
+        }
     }
 
     /// Marks it as finished, and commits the finished prefix of its partition.
-    pub fn commit(self) -> Pending<Committed> {
-        self.0.commit()
+    pub fn commit(mut self) -> Pending<Committed> {
+        self.take_delivery().expect("it is unfinished").commit()
     }
 
     /// Puts it back, to come again after a backoff.
-    pub fn retry(self) {
-        self.0.retry();
+    pub fn retry(mut self) {
+        self.take_delivery().into_iter().for_each(Records::retry);
+    }
+
+    fn take_delivery(&mut self) -> Option<Records> {
+        let block = self.block.take()?;
+        let single = block.part().chunk().single(&self.spot);
+        let part = block.part().with(block.handle.budget().count_copy(single));
+        Some(Records::new(vec![part], block.handle.clone()))
+    }
+}
+
+impl Drop for OwnedRecord {
+    #[inline]
+    fn drop(&mut self) {
+        if self.block.is_some() {
+            drop(self.take_delivery());
+        }
+    }
+}
+
+impl fmt::Debug for OwnedRecord {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("OwnedRecord").field(&self.record()).finish()
+    }
+}
+
+impl Block {
+    #[inline]
+    fn part(&self) -> &Part {
+        self.part.as_ref().expect("it is not being dropped")
+    }
+}
+
+/// The room that this frees has to be noticed.
+impl Drop for Block {
+    fn drop(&mut self) {
+        let part = self.part.take();
+        self.handle.with(|_| drop(part));
     }
 }

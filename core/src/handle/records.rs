@@ -140,16 +140,7 @@ impl Records {
     pub fn into_owned(mut self) -> Vec<OwnedRecord> {
         let mut owned = Vec::with_capacity(self.len());
         for whole in std::mem::take(&mut self.parts) {
-            let singles = whole.chunk().singles();
-            let pieces: Vec<_> = singles
-                .map(|one| whole.with(self.handle.budget().count_copy(one)))
-                .collect();
-            self.handle.with(|consumer| {
-                consumer.split(&whole, &pieces);
-                drop(whole);
-            });
-            let single = |piece| OwnedRecord::new(Self::new(vec![piece], self.handle.clone()));
-            owned.extend(pieces.into_iter().map(single));
+            OwnedRecord::split(whole, &self.handle, &mut owned);
         }
         owned
     }
@@ -197,8 +188,8 @@ fn acknowledge(consumer: &mut Consumer, parts: &[Part], through: Option<Position
     if let Some((last, earlier)) = parts.split_last() {
         earlier
             .iter()
-            .for_each(|part| consumer.acknowledge(part, None));
-        consumer.acknowledge(last, through);
+            .for_each(|part| consumer.acknowledge(part, part.end(), None));
+        consumer.acknowledge(last, last.end(), through);
     }
 }
 

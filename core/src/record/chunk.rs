@@ -34,6 +34,16 @@ pub(super) struct Start {
     pub(super) left: usize,
 }
 
+/// Where one record lies in its chunk, and the range of the log that it stands for.
+#[derive(Clone, Copy)]
+pub(crate) struct Spot {
+    at: usize,
+    end: usize,
+    start: Start,
+    pub(crate) from: Position,
+    pub(crate) next: Position,
+}
+
 impl Start {
     pub(super) const NONE: Self = Self {
         batch: Context::NONE,
@@ -119,21 +129,74 @@ impl Chunk {
 
     /// One detached chunk for each record. Together they cover this chunk's range, if it has any.
     pub fn singles(&self) -> impl Iterator<Item = Self> + '_ {
-        let mut cursor = self.cursor();
-        let mut position = self.from;
+        self.spots().map(|spot| self.single(&spot))
+    }
+
+    /// Gives detached chunks of about `size` bytes that together cover this one, each with where
+    /// its records lie in it.
+    pub(crate) fn copy_in_blocks(&self, size: usize, mut take: impl FnMut(Self, &[Spot])) {
+        let (mut spots, mut block) = (self.spots().peekable(), Vec::new());
+        while let Some(first) = spots.next() {
+            block.clear();
+            let fitting = std::iter::from_fn(|| spots.next_if(|it| it.end - first.at <= size));
+            let mut last = first;
+            block.extend([first].into_iter().chain(fitting).map(|spot| {
+                last = spot;
+                let (at, end) = (spot.at - first.at, spot.end - first.at);
+                Spot { at, end, ..spot }
+            }));
+            let copy = Self {
+                aborted: self.aborted.clone(),
+                len: block.len(),
+                ..self.single(&Spot {
+                    end: last.end,
+                    next: last.next,
+                    ..first
+                })
+            };
+            take(copy, &block);
+        }
+    }
+
+    /// A detached chunk of the record at `spot`.
+    pub(crate) fn single(&self, spot: &Spot) -> Self {
+        Self {
+            bytes: Bytes::copy_from_slice(&self.bytes[spot.at..spot.end]),
+            start: spot.start,
+            len: 1,
+            aborted: Aborted::default(),
+            from: spot.from,
+            next: spot.next,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn record_at<'a>(
+        &'a self,
+        spot: &Spot,
+        partition: &'a TopicPartition,
+    ) -> Record<'a> {
+        Record {
+            partition,
+            batch: spot.start.batch,
+            fields: Fields::read(&mut &self.bytes[spot.at..]).expect("it has been validated"),
+        }
+    }
+
+    fn spots(&self) -> impl Iterator<Item = Spot> + '_ {
+        let (mut cursor, mut position) = (self.cursor(), self.from);
         std::iter::from_fn(move || {
             cursor.seek_record()?;
-            let (bytes, start) = (cursor.bytes, cursor.at);
+            let (at, start) = (self.size() - cursor.bytes.len(), cursor.at);
             let fields = cursor.next()?;
             let next = match cursor.len {
                 0 => self.next,
                 _ => start.batch.position_after(fields.offset_delta),
             };
-            Some(Self {
-                bytes: Bytes::copy_from_slice(&bytes[..bytes.len() - cursor.bytes.len()]),
+            Some(Spot {
+                at,
+                end: self.size() - cursor.bytes.len(),
                 start,
-                len: 1,
-                aborted: Aborted::default(),
                 from: std::mem::replace(&mut position, next),
                 next,
             })

@@ -50,6 +50,7 @@ mod writer;
 
 pub use aborted::AbortedTransaction;
 pub(crate) use batch::HEADER_LEN as BATCH_HEADER_LEN;
+pub(crate) use chunk::Spot;
 pub use chunk::{Chunk, ChunkIter};
 pub use codec::Compression;
 pub use corruption::{Corruption, CorruptionCause};

@@ -13,6 +13,13 @@ use crate::Position;
 const SLICE_SIZE: usize = 64 << 10;
 const COMPRESSED_SLICE_SIZE: usize = 128 << 10;
 
+/// Checking a batch's CRC and header takes about as long as checking this many records.
+const BATCH_EFFORT: usize = 8;
+/// With fewer bytes than this to a record, checking costs more than the bytes' move between caches.
+const DENSE_BYTES: usize = 48;
+/// Fewer records than this are checked in less time than it takes to hand them over.
+const WORTH_A_JOB: usize = 512;
+
 /// What [`scan`] found.
 #[derive(Clone, Debug)]
 pub struct Scan {
@@ -117,6 +124,8 @@ struct Run {
     from: Position,
     next: Position,
     compressed: bool,
+    /// What checking it takes, in records, of which a batch counts as several.
+    effort: usize,
     aborted: Vec<Range<i64>>,
 }
 
@@ -127,6 +136,7 @@ impl Run {
             from,
             next: from,
             compressed: false,
+            effort: 0,
             aborted: Vec::new(),
         }
     }
@@ -145,6 +155,7 @@ impl Run {
         self.bytes.end += batch.size();
         self.next = header.advance(self.next);
         self.compressed |= header.is_compressed();
+        self.effort += BATCH_EFFORT + usize::from(header.count() as u16);
         if aborted {
             match self.aborted.last_mut() {
                 Some(last) if last.end == header.base_offset() => last.end = header.next_offset(),
@@ -157,6 +168,7 @@ impl Run {
 
     fn into_slice(self, records: &Bytes) -> Slice {
         Slice {
+            dense: self.effort * DENSE_BYTES > self.bytes.len() && self.effort >= WORTH_A_JOB,
             following: batch::base_offset(&records[self.bytes.end..]),
             bytes: records.slice(self.bytes),
             from: self.from,

@@ -221,11 +221,9 @@ impl Table {
         self.index.deliverable > 0
     }
 
-    /// Finishes `part`, wholly or up to `through`.
-    pub(crate) fn acknowledge(&mut self, part: &Part, through: Option<Position>) {
-        self.update(&part.partition, |p| {
-            p.acknowledge(part.stamp, part.end(), through)
-        });
+    /// Finishes the range of `part` that ends at `end`, wholly or up to `through`.
+    pub(crate) fn acknowledge(&mut self, part: &Part, end: Offset, through: Option<Position>) {
+        self.update(&part.partition, |p| p.acknowledge(part.stamp, end, through));
     }
 
     /// Has what is unfinished of `part` delivered again. Returns its start, if that will happen.
@@ -245,10 +243,14 @@ impl Table {
     }
 
     /// Lets each of `pieces` be finished on its own, in place of `whole`.
-    pub(crate) fn split(&mut self, whole: &Part, pieces: &[Part]) {
+    pub(crate) fn split(
+        &mut self,
+        whole: &Part,
+        pieces: impl Iterator<Item = (Position, Position)>,
+    ) {
         self.update(&whole.partition, |partition| {
             if let Some(ledger) = partition.ledger_for(whole.stamp) {
-                ledger.split(whole.end(), pieces.iter().map(Part::chunk));
+                ledger.split(whole.end(), pieces);
             }
         });
     }
