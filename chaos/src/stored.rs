@@ -43,12 +43,16 @@ fn parse(mut key: &[u8], mut value: &[u8]) -> Result<Option<(String, Commit)>> {
 
     let (version, offset) = (value.try_get_i16()?, value.try_get_i64()?);
     let _leader_epoch = value.try_get_i32()?;
-    let has_metadata = match version {
-        3 => value.try_get_i16()? != 0,
-        4 => value.try_get_u8()? != 1,
+    let metadata = match version {
+        3 => value.try_get_u16()?.into(),
+        4 => match value.try_get_u8()? {
+            // A varint of the length plus one. Klamm's own notes fit in one byte of it.
+            length @ 1..0x80 => usize::from(length - 1),
+            _ => bail!("its metadata is too long"),
+        },
         _ => bail!("it has version {version}"),
     };
-    ensure!(!has_metadata, "it has metadata, which no member gives");
+    value = value.get(metadata..).context("it is cut short")?;
     let commit = Commit {
         partition,
         offset,
