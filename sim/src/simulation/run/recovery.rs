@@ -138,7 +138,7 @@ impl Run<'_> {
                 }
             }
             self.pass(GLANCE, |_| false)?;
-            behind.retain(|(partition, end)| self.is_behind(partition, *end));
+            behind.retain(|(partition, end)| self.is_behind(partition, *end, deadline - PATIENCE));
             let Some((partition, end)) = behind.first() else {
                 return Ok(());
             };
@@ -162,11 +162,16 @@ impl Run<'_> {
         leader.is_some() && leader != self.isolated
     }
 
-    fn is_behind(&mut self, partition: &TopicPartition, end: i64) -> bool {
+    fn is_behind(&mut self, partition: &TopicPartition, end: i64, began: Duration) -> bool {
+        let is_manual = self.stage.setup.manual_assignment;
+        let cluster = self.cluster();
+        // Without a generation, a predecessor's late commit may replace the one that counts.
+        let mut since = (cluster.commits(GROUP).iter().rev()).take_while(|it| it.at >= began);
+        let is_committed = cluster.committed(GROUP, partition) >= Some(end)
+            || is_manual && since.any(|it| it.partition == *partition && it.offset >= end);
         self.is_reachable(partition)
             && !self.stage.oracle.is_paused(partition)
-            && (self.cluster().committed(GROUP, partition) < Some(end)
-                || self.stage.oracle.first_unfinished(partition).is_some())
+            && (!is_committed || self.stage.oracle.first_unfinished(partition).is_some())
     }
 
     /// What the consumers say of a partition that is stuck.
