@@ -14,6 +14,7 @@ use klamm_scenarios::{
 use klamm_testkit::proxy::{Action, api};
 use klamm_testkit::{Cluster, Record};
 
+use crate::raw::Raw;
 use crate::support::{await_held, hold, hold_fetches_with, jumps, range};
 
 pub(crate) fn all() -> Vec<Scenario> {
@@ -214,7 +215,12 @@ fn elect_the_stale_replica(world: &World, topic: &str) {
         server.cluster().truncate((topic, 0), 5).unwrap();
         world.move_leader(topic, 0, 2);
     }
-    wait_until("broker 2 leads", || world.leader(topic, 0) == Some(2));
+    wait_until("broker 2 leads", || {
+        if let Kind::Kafka(_) = world.kind() {
+            Raw::new(world, topic).elect_uncleanly();
+        }
+        world.leader(topic, 0) == Some(2)
+    });
 }
 
 fn truncation_is_reported_even_after_the_log_has_regrown(world: &World) {

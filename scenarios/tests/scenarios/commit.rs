@@ -13,7 +13,7 @@ use klamm_testkit::Commit;
 use klamm_testkit::proxy::{Action, api};
 
 use crate::support::{
-    assert_says, at, await_held, commit_at, hold, partition_status, position, range,
+    assert_says, at, await_held, commit_at, hold, partition_status, position, range, relayed_member,
 };
 
 pub(crate) fn all() -> Vec<Scenario> {
@@ -165,12 +165,7 @@ fn each_partition_of_a_commit_has_its_own_result(world: &World) {
 }
 
 fn a_commit_that_times_out_may_still_be_stored(world: &World) {
-    let (topic, relay) = (world.topic_with(1, 10), world.relay());
-    let mut consumer = world
-        .consumer()
-        .via(&relay)
-        .manual_commit()
-        .subscribe([&topic]);
+    let (topic, relay, mut consumer) = relayed_member(world, 10);
     relay.on_request(api::OFFSET_COMMIT, |_| Action::Hold);
 
     let late = consumer.next_records().commit().timeout(ms(200)).wait();
@@ -240,12 +235,7 @@ fn waiting_inside_a_callback_fails_at_once(world: &World) {
 }
 
 fn a_commit_whose_reply_is_lost_never_overwrites_a_newer_one(world: &World) {
-    let (topic, relay) = (world.topic_with(1, 10), world.relay());
-    let mut consumer = world
-        .consumer()
-        .via(&relay)
-        .manual_commit()
-        .subscribe([&topic]);
+    let (topic, relay, mut consumer) = relayed_member(world, 10);
     consumer.read(10);
     hold(&relay, api::OFFSET_COMMIT);
     let older = commit_at(&consumer, &topic, 4);
@@ -333,12 +323,7 @@ fn without_auto_commit_nothing_is_committed_unasked(world: &World) {
 }
 
 fn closing_with_no_coordinator_fails_each_commit_once_and_promptly(world: &World) {
-    let (topic, relay) = (world.topic_with(1, 10), world.relay());
-    let mut consumer = world
-        .consumer()
-        .via(&relay)
-        .manual_commit()
-        .subscribe([&topic]);
+    let (topic, relay, mut consumer) = relayed_member(world, 10);
     consumer.read(10);
     relay.cut_all();
     let (sender, results) = mpsc::channel();

@@ -1,16 +1,17 @@
-//! Requests that the Java client cannot be made to send, for partition 0 on a lone broker.
+//! Requests that the Java client cannot be made to send, for partition 0. They go to the last broker.
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
 use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
+use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{
-    AddPartitionsToTxnRequest, EndTxnRequest, FetchRequest, FindCoordinatorRequest,
-    InitProducerIdRequest, ProduceRequest, RequestHeader, ResponseHeader, TopicName,
-    TransactionalId,
+    AddPartitionsToTxnRequest, ElectLeadersRequest, EndTxnRequest, FetchRequest,
+    FindCoordinatorRequest, InitProducerIdRequest, ProduceRequest, RequestHeader, ResponseHeader,
+    TopicName, TransactionalId,
 };
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
 use kafka_protocol::records::{
@@ -25,6 +26,7 @@ use crate::support::now_millis;
 type Producer = (i64, i16);
 
 const TRANSACTION_COORDINATOR: i8 = 1;
+const UNCLEAN: i8 = 1;
 
 pub(crate) struct Raw {
     broker: SocketAddr,
@@ -33,7 +35,10 @@ pub(crate) struct Raw {
 
 impl Raw {
     pub(crate) fn new(world: &World, topic: &str) -> Self {
-        let (broker, topic) = (world.addresses()[0], TopicName(topic.to_owned().into()));
+        let (broker, topic) = (
+            world.addresses().pop().unwrap(),
+            TopicName(topic.to_owned().into()),
+        );
         Self { broker, topic }
     }
 
@@ -45,6 +50,15 @@ impl Raw {
             FetchRequest::default().with_topics(vec![topic.with_partitions(vec![partition])]);
         let mut topic = self.call(12, &fetch).responses.remove(0);
         topic.partitions.remove(0).records.unwrap_or_default()
+    }
+
+    /// Asks for a leader even if none is in sync. Kafka 3.3 never elects such a one by itself.
+    pub(crate) fn elect_uncleanly(&self) {
+        let topic = TopicPartitions::default().with_topic(self.topic.clone());
+        let elect = ElectLeadersRequest::default()
+            .with_election_type(UNCLEAN)
+            .with_topic_partitions(Some(vec![topic.with_partitions(vec![0])]));
+        self.call(2, &elect);
     }
 
     /// Writes a short value as one snappy block, as librdkafka does, without Java's framing.

@@ -14,7 +14,9 @@ use kafka_protocol::protocol::Request;
 use klamm_core::{ErrorCode, Position};
 use klamm_scenarios::{Relay, Scenario, Seen, Wait, World, offsets, wire};
 
-use crate::support::{assert_says, at, commit_at, partition_status, range, records_after_errors};
+use crate::support::{
+    assert_says, at, commit_at, partition_status, range, records_after_errors, relayed_member,
+};
 
 pub(crate) fn all() -> Vec<Scenario> {
     vec![
@@ -149,12 +151,7 @@ fn a_lookup_is_retried_unless_it_is_forbidden(world: &World) {
 }
 
 fn a_commit_is_retried_after_an_error_that_passes(world: &World) {
-    let (topic, relay) = (world.topic_with(1, 5), world.relay());
-    let mut consumer = world
-        .consumer()
-        .via(&relay)
-        .manual_commit()
-        .subscribe([&topic]);
+    let (topic, relay, mut consumer) = relayed_member(world, 5);
     consumer.read(5);
 
     for code in [
@@ -172,12 +169,7 @@ fn a_commit_is_retried_after_an_error_that_passes(world: &World) {
 }
 
 fn a_commit_that_is_refused_for_good_is_named(world: &World) {
-    let (topic, relay) = (world.topic_with(1, 5), world.relay());
-    let mut consumer = world
-        .consumer()
-        .via(&relay)
-        .manual_commit()
-        .subscribe([&topic]);
+    let (_, relay, mut consumer) = relayed_member(world, 5);
     consumer.read(5);
 
     for code in [

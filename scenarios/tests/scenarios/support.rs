@@ -8,7 +8,7 @@ use klamm_core::{
     Committed, ConsumerHandle, Event, Gap, GapCause, PartitionStatus, Pending, Position, Records,
     TopicPartition,
 };
-use klamm_scenarios::{Consumer, Wait, wait_until};
+use klamm_scenarios::{Consumer, Relay, Wait, World, wait_until};
 use klamm_testkit::proxy::{Action, Proxy, api};
 
 pub(crate) fn range(offsets: Range<i64>) -> Vec<i64> {
@@ -36,6 +36,14 @@ pub(crate) fn partition_status(
     partition: i32,
 ) -> PartitionStatus {
     consumer.status().partitions[&at(topic, partition)].clone()
+}
+
+/// A topic of one partition with `records`, and a member without auto commit behind a relay.
+pub(crate) fn relayed_member(world: &World, records: u64) -> (String, Relay, Consumer) {
+    let (topic, relay) = (world.topic_with(1, records), world.relay());
+    let setup = world.consumer().via(&relay).manual_commit();
+    let consumer = setup.subscribe([&topic]);
+    (topic, relay, consumer)
 }
 
 /// Commits an offset of partition 0.
