@@ -291,3 +291,29 @@ fn a_static_member_is_fenced_for_good_unless_its_id_may_never_have_been_stored()
     assert_eq!(join.member_id.as_str(), "");
     member.assert_failed();
 }
+
+#[test]
+fn an_assignment_that_may_have_lain_unread_is_asked_for_again() {
+    let (partitions, user_data) = (share(), None);
+    let assignment = Assignment {
+        partitions,
+        user_data,
+    };
+    let granted = SyncGroupResponse::default().with_assignment(assignment.encode());
+    let evicted = SyncGroupResponse::default().with_error_code(Code::UnknownMemberId.code());
+
+    for (second, events) in [
+        (&granted, vec![GroupEvent::Assigned(share())]),
+        (&evicted, vec![]),
+    ] {
+        let mut member = Member::joining(&[]);
+        member.answer(&joined(GENERATION));
+        let late = answer(&member.request(), &granted);
+        member.now = member.now + ms(100_000);
+        member.machine.handle_reply(member.now, late);
+        assert_eq!(member.events(), []);
+
+        assert_eq!(member.answer(second).api, Api::SyncGroup);
+        assert_eq!(member.events(), events);
+    }
+}

@@ -203,7 +203,8 @@ fn newer_records_do_not_overtake_the_news_of_having_caught_up() {
         }
     }
 
-    assert_eq!(caught_up_at, [(7, 7), (8, 8), (9, 9)]);
+    // Of those that have piled up, only the oldest and the newest are told.
+    assert_eq!(caught_up_at, [(7, 7), (9, 9)]);
 }
 
 /// What a driver may do between its turns. An index picks any connection, open or long closed.

@@ -194,7 +194,14 @@ impl Classic {
                 (member.decode(now, reply)).map(|response| self.handle_join(member, now, response))
             }
             Api::SyncGroup => {
-                let response = member.decode(now, reply);
+                let response: Option<SyncGroupResponse> = member.decode(now, reply);
+                // Either the coordinator held it, or this process was frozen with the answer
+                // waiting and has been put out since. Asking again tells which, at once.
+                let is_old = now - sent.at >= member.heartbeat_patience()
+                    && matches!(self.state, State::Syncing { .. });
+                if is_old && response.as_ref().is_some_and(|it| it.error_code == 0) {
+                    return member.extend_session(now - sent.at);
+                }
                 self.handle_sync(member, now, response)
             }
             Api::Heartbeat => (member.decode(now, reply))
