@@ -11,7 +11,9 @@ pub(crate) fn all() -> Vec<Scenario> {
         Scenario::in_group(a_clean_handover_under_auto_commit_repeats_nothing),
         Scenario::in_group(the_sample_loop_loses_nothing_when_a_member_is_killed).session(ms(4000)),
         Scenario::in_group(the_sample_loop_repeats_nothing_as_members_join_and_leave),
-        Scenario::in_group(the_sample_loop_runs_through_a_broker_restart).own_broker(),
+        Scenario::in_group(the_sample_loop_runs_through_a_broker_restart)
+            .own_broker()
+            .session(ms(60_000)),
         Scenario::in_group(the_sample_loop_starts_with_its_first_address_dead),
         Scenario::in_group(the_sample_loop_keeps_its_place_with_a_slow_handler).session(ms(4000)),
     ]

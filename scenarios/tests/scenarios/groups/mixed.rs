@@ -76,6 +76,10 @@ fn rolling_restart(world: &World, client: Client, assignor: Assignor) {
     } else {
         "group.remote.assignor"
     };
+    if !is_classic {
+        // librdkafka gives up on a heartbeat after one interval, which a busy machine can exceed.
+        (world.kafka()).configure_group(world.group(), "consumer.heartbeat.interval.ms", 500);
+    }
     let setup = world.consumer().set(key, assignor.name());
     let mut team = Team::new(world);
     let start_peer = |topic: &str| {
