@@ -16,6 +16,8 @@ const PATIENCE: Duration = Duration::from_secs(60);
 pub(super) struct Calls {
     last: OpId,
     slots: BTreeMap<OpId, Slot>,
+    /// The last call opened, which has no slot yet. Most sends are detached before they need one.
+    newest: Option<OpId>,
     unarmed: BTreeMap<OpId, Duration>,
     deadlines: BTreeMap<OpId, Time>,
     by_deadline: BTreeSet<(Time, OpId)>,
@@ -58,16 +60,21 @@ impl Calls {
     /// Makes a place for the result of `op`.
     #[inline]
     pub(super) fn keep(&mut self, op: OpId, waker: Option<Waker>) {
-        self.slots.insert(op, Slot::Awaited(waker));
+        match waker {
+            None if self.newest.is_none() => self.newest = Some(op),
+            waker => _ = self.slots().insert(op, Slot::Awaited(waker)),
+        }
     }
 
     #[inline]
     pub(super) fn forget(&mut self, op: OpId) {
-        self.slots.remove(&op);
+        if self.newest.take_if(|newest| *newest == op).is_none() {
+            self.slots().remove(&op);
+        }
     }
 
-    pub(super) fn is_open(&self, op: OpId) -> bool {
-        self.slots.get(&op).is_some_and(Slot::is_open)
+    pub(super) fn is_open(&mut self, op: OpId) -> bool {
+        self.slots().get(&op).is_some_and(Slot::is_open)
     }
 
     /// Gives `result` back, unless it has to wait for callbacks.
@@ -115,13 +122,13 @@ impl Calls {
         self.by_deadline.first().map(|&(at, _)| at)
     }
 
-    pub(super) fn unfinished(&self) -> Vec<OpId> {
-        let open = self.slots.iter().filter(|(_, slot)| slot.is_open());
+    pub(super) fn unfinished(&mut self) -> Vec<OpId> {
+        let open = self.slots().iter().filter(|(_, slot)| slot.is_open());
         open.map(|(&op, _)| op).collect()
     }
 
     pub(super) fn set_timeout(&mut self, op: OpId, timeout: Duration) {
-        if matches!(self.slots.get(&op), Some(Slot::Awaited(_))) {
+        if matches!(self.slots().get(&op), Some(Slot::Awaited(_))) {
             self.unarmed.insert(op, timeout);
             self.needs_driver = true;
         }
@@ -140,7 +147,7 @@ impl Calls {
         has_driver: bool,
     ) -> Option<Callback> {
         let Some(result) = self.replace(op, Slot::Detached) else {
-            self.slots.insert(op, Slot::Continued(then));
+            self.slots().insert(op, Slot::Continued(then));
             return None;
         };
         let callback = Callback::new(move || then(result));
@@ -154,29 +161,31 @@ impl Calls {
     /// Returns a failure that nobody will now see.
     pub(super) fn detach(&mut self, op: OpId) -> Option<Error> {
         self.disarm(op);
-        match self.slots.remove(&op)? {
+        match self.slots().remove(&op)? {
             Slot::Ready(result) => return result.err(),
             Slot::Overdue(overdue) if overdue.1.is_some() => return overdue.1?.err(),
-            _ => self.slots.insert(op, Slot::Detached),
+            _ => self.slots().insert(op, Slot::Detached),
         };
         None
     }
 
     /// The caller has waited as long as it wanted to. The call goes on.
     pub(super) fn time_out(&mut self, op: OpId, timeout: Error) {
-        let Some(Slot::Awaited(waker)) = self.slots.get_mut(&op) else {
+        let Some(Slot::Awaited(waker)) = self.slots().get_mut(&op) else {
             self.finish(op, Err(timeout));
             return;
         };
-        self.to_wake.extend(waker.take());
-        self.slots.insert(op, Slot::Overdue((timeout, None).into()));
+        let waker = waker.take();
+        self.to_wake.extend(waker);
+        self.slots()
+            .insert(op, Slot::Overdue((timeout, None).into()));
         self.disarm(op);
     }
 
     /// Returns a failure that nobody will see.
     pub(super) fn finish(&mut self, op: OpId, result: Result<Value>) -> Option<Error> {
         self.disarm(op);
-        let slot = match self.slots.remove(&op)? {
+        let slot = match self.slots().remove(&op)? {
             Slot::Awaited(waker) => {
                 self.to_wake.extend(waker);
                 Slot::Ready(result)
@@ -189,18 +198,25 @@ impl Calls {
             Slot::Overdue(overdue) => Slot::Overdue((overdue.0, Some(result.map(drop))).into()),
             ready @ Slot::Ready(_) => ready,
         };
-        self.slots.insert(op, slot);
+        self.slots().insert(op, slot);
         None
     }
 
     /// Takes the result if it is there, and otherwise leaves `slot` to wait for it.
     fn replace(&mut self, op: OpId, slot: Slot) -> Option<Result<Value>> {
-        match self.slots.remove(&op)? {
+        match self.slots().remove(&op)? {
             Slot::Ready(result) => return Some(result),
             Slot::Overdue(overdue) => return Some(Err(overdue.0)),
-            _ => self.slots.insert(op, slot),
+            _ => self.slots().insert(op, slot),
         };
         None
+    }
+
+    fn slots(&mut self) -> &mut BTreeMap<OpId, Slot> {
+        if let Some(op) = self.newest.take() {
+            self.slots.insert(op, Slot::Awaited(None));
+        }
+        &mut self.slots
     }
 
     fn disarm(&mut self, op: OpId) {

@@ -92,7 +92,9 @@ impl Partition {
     }
 
     pub(super) fn find(&self, id: RecordId) -> Option<usize> {
-        self.batches.binary_search_by_key(&id, |b| b.id).ok()
+        // It is nearly always among the first of what may be thousands.
+        let early = self.batches.iter().take(8).position(|batch| batch.id == id);
+        early.or_else(|| self.batches.binary_search_by_key(&id, |b| b.id).ok())
     }
 
     /// The batch to send next, unless the partition has to wait for a reply.

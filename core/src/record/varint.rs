@@ -2,8 +2,6 @@
 //!
 //! Readers advance the slice that they are given, and return `None` if it ends too soon.
 
-use bytes::BufMut;
-
 const MAX_LEN: usize = 10;
 
 #[inline(always)]
@@ -74,16 +72,16 @@ fn read_wide(bytes: &[u8]) -> Option<(u64, &[u8])> {
 pub(super) fn write(out: &mut Vec<u8>, value: i64) {
     let mut rest = zigzag(value);
     while rest >= 0x80 {
-        out.put_u8(rest as u8 | 0x80);
+        out.push(rest as u8 | 0x80);
         rest >>= 7;
     }
-    out.put_u8(rest as u8);
+    out.push(rest as u8);
 }
 
 #[inline]
 pub(super) fn write_nullable(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
     write(out, bytes.map_or(-1, |bytes| bytes.len() as i64));
-    out.put_slice(bytes.unwrap_or_default());
+    out.extend_from_slice(bytes.unwrap_or_default());
 }
 
 #[inline]

@@ -138,16 +138,16 @@ impl BatchWriter {
         };
         let timestamp_delta = timestamp.wrapping_sub(base_timestamp);
         let offset_delta = self.next_offset_delta.into();
-        let header_count = headers.clone().count() as i64;
-        let header_parts = headers.flat_map(|header| [Some(header.key_bytes()), header.value()]);
-
         let attributes = 0;
-        let numbers = [attributes, timestamp_delta, offset_delta, header_count].map(varint::size);
-        let strings = [key, value].into_iter();
-        let strings = strings.chain(header_parts.clone());
-        let size = strings
-            .map(varint::size_nullable)
-            .fold(numbers.iter().sum(), usize::saturating_add);
+        let sized = varint::size_nullable;
+        let (mut header_count, mut size) = (0, sized(key).saturating_add(sized(value)));
+        for header in headers.clone() {
+            header_count += 1;
+            size = size.saturating_add(sized(Some(header.key_bytes())) + sized(header.value()));
+        }
+        for number in [attributes, timestamp_delta, offset_delta, header_count] {
+            size = size.saturating_add(varint::size(number));
+        }
         if size.saturating_add(varint::size(size as i64)) > MAX_SIZE - self.size() {
             return Err(BatchFull);
         }
@@ -162,7 +162,10 @@ impl BatchWriter {
         varint::write_nullable(out, key);
         varint::write_nullable(out, value);
         varint::write(out, header_count);
-        header_parts.for_each(|part| varint::write_nullable(out, part));
+        for header in headers {
+            varint::write_nullable(out, Some(header.key_bytes()));
+            varint::write_nullable(out, header.value());
+        }
         Ok(())
     }
 
