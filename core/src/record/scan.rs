@@ -13,13 +13,6 @@ use crate::Position;
 const SLICE_SIZE: usize = 64 << 10;
 const COMPRESSED_SLICE_SIZE: usize = 128 << 10;
 
-/// Checking a batch's CRC and header takes about as long as checking this many records.
-const BATCH_EFFORT: usize = 8;
-/// With fewer bytes than this to a record, checking costs more than the bytes' move between caches.
-const DENSE_BYTES: usize = 48;
-/// Fewer records than this are checked in less time than it takes to hand them over.
-const WORTH_A_JOB: usize = 512;
-
 /// What [`scan`] found.
 #[derive(Clone, Debug)]
 pub struct Scan {
@@ -124,8 +117,6 @@ struct Run {
     from: Position,
     next: Position,
     compressed: bool,
-    /// What checking it takes, in records, of which a batch counts as several.
-    effort: usize,
     aborted: Vec<Range<i64>>,
 }
 
@@ -136,7 +127,6 @@ impl Run {
             from,
             next: from,
             compressed: false,
-            effort: 0,
             aborted: Vec::new(),
         }
     }
@@ -155,7 +145,6 @@ impl Run {
         self.bytes.end += batch.size();
         self.next = header.advance(self.next);
         self.compressed |= header.is_compressed();
-        self.effort += BATCH_EFFORT + usize::from(header.count() as u16);
         if aborted {
             match self.aborted.last_mut() {
                 Some(last) if last.end == header.base_offset() => last.end = header.next_offset(),
@@ -168,7 +157,6 @@ impl Run {
 
     fn into_slice(self, records: &Bytes) -> Slice {
         Slice {
-            dense: self.effort * DENSE_BYTES > self.bytes.len() && self.effort >= WORTH_A_JOB,
             following: batch::base_offset(&records[self.bytes.end..]),
             bytes: records.slice(self.bytes),
             from: self.from,

@@ -51,8 +51,6 @@ pub struct Slice {
     pub(super) from: Position,
     pub(super) next: Position,
     pub(super) compressed: bool,
-    /// It has many records or batches for its size.
-    pub(super) dense: bool,
     pub(super) aborted: Aborted,
     /// The base offset of the batch after these, if the response showed it.
     pub(super) following: Option<i64>,
@@ -77,11 +75,6 @@ impl Slice {
     /// Whether any batch is compressed. Only then does decoding take memory from the pool.
     pub fn is_compressed(&self) -> bool {
         self.compressed
-    }
-
-    /// Whether decoding it is worth another thread's time.
-    pub(crate) fn is_laborious(&self) -> bool {
-        self.compressed || self.dense
     }
 
     /// Checks, decompresses and validates batches. Each is validated whole before any of it is in

@@ -80,7 +80,7 @@ impl Intake {
         loop {
             let (lane, id, name) = table.index.backlog.oldest(only)?;
             let partition = table.get(name).filter(|partition| !partition.standing.held);
-            if !partition.is_some_and(|partition| partition.queue.is_laborious(id)) {
+            if !partition.is_some_and(|partition| partition.queue.is_compressed(id)) {
                 table.index.backlog.remove(lane, id);
                 continue;
             }

@@ -312,14 +312,14 @@ impl Reader {
     ) {
         let reached = self.fetcher.position(name).map(Position::offset);
         let at_end = corrupt.is_none() && ends.is_some_and(|ends| reached >= Some(ends.readable));
-        let mut jobs = Vec::new();
+        let mut compressed = Vec::new();
         self.table.update(name, |partition| {
             let announce = at_end && !(partition.at_end && slices.is_empty());
             partition.at_end = at_end;
             partition.ends = ends.or(partition.ends);
             for slice in slices {
                 let id = self.last_segment.advance();
-                jobs.extend(slice.is_laborious().then_some(id));
+                compressed.extend(slice.is_compressed().then_some(id));
                 partition.queue.push(id, Tail::Raw(slice, lane));
             }
             if let Some(marker) = corrupt
@@ -329,7 +329,8 @@ impl Reader {
                 partition.queue.push(self.last_segment.advance(), marker);
             }
         });
-        jobs.into_iter()
+        compressed
+            .into_iter()
             .for_each(|id| self.table.index.backlog.insert(lane, id, name));
     }
 
