@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::Consumer;
 use super::buffer::{Budget, Decode, Part};
-use super::closing::{CloseOptions, Closing};
+use super::closing::{CloseOptions, Closing, Life};
 use super::commits::{self, Committed, Entries};
+use super::coordination::Coordination;
 use super::event::GapCause;
 use super::lookup::Question;
 use super::outbox::{GuardId, News};
@@ -12,11 +14,9 @@ use super::queries::Query;
 use super::start::Seek;
 use super::status::{PartitionStatus, Status, Waiting};
 use super::subscription::Subscription;
-use super::{Consumer, Gathering, Life, MANY_PARTITIONS};
 use crate::client::OpId;
 use crate::cluster::Need;
 use crate::commit::{Checkpoint, Entry};
-use crate::config::GroupProtocol;
 use crate::group::Departure;
 use crate::{Error, Offset, Position, Result, Time, TopicPartition};
 
@@ -28,7 +28,7 @@ impl Consumer {
 
     /// What has to be done before [`Self::next_news`] can deliver.
     pub(crate) fn take_checks(&mut self) -> Vec<Decode> {
-        if self.assigned_guards > 0 {
+        if self.outbox.is_guarded() {
             return Vec::new();
         }
         self.assignment.reader.take_checks()
@@ -40,29 +40,26 @@ impl Consumer {
         // not deliver from a membership that has expired.
         if self.is_due() {
             self.advance();
-            self.needs_driver = true;
+            self.schedule.needs_driver = true;
         }
-        if let Err(error) = self.check_open() {
+        if let Err(error) = self.life.check_open() {
             return Some(Err(error));
         }
         if self
             .group
             .as_mut()
-            .is_some_and(|group| group.note_poll(self.now))
+            .is_some_and(|group| group.note_poll(self.schedule.now))
         {
-            self.wake_driver();
+            self.schedule.wake_driver();
         }
         // The checks of this very poll may have brought news that comes before any records.
         if self.route_data_events() {
-            self.wake_driver();
+            self.schedule.wake_driver();
         }
-        let has_records =
-            self.assigned_guards == 0 && self.assignment.reader.table.is_deliverable();
-        if let Some(news) = self.outbox.pop(has_records) {
-            self.assigned_guards += usize::from(matches!(news, Ok(News::Assigned(_))));
+        if let Some(news) = self.outbox.pop(self.has_records()) {
             return Some(news);
         }
-        if self.assigned_guards > 0 {
+        if self.outbox.is_guarded() {
             return None;
         }
         let parts = self.assignment.reader.deliver();
@@ -99,30 +96,30 @@ impl Consumer {
     }
 
     pub(crate) fn drop_assigned_guard(&mut self) {
-        self.assigned_guards -= 1;
+        self.outbox.drop_assigned_guard();
     }
 
     pub(crate) fn drop_revoking_guard(&mut self, guard: GuardId) {
         self.with_group(|group, _| group.drop_guard(guard));
-        self.wake_driver();
+        self.schedule.wake_driver();
     }
 }
 
 // Choosing what to read.
 impl Consumer {
     pub(crate) fn subscribe(&mut self, mut subscription: Subscription) -> Result<()> {
-        self.check_open()?;
+        self.life.check_open()?;
         if !subscription.is_grouped() {
             self.give_up_everything(Departure::Permanent);
             return Ok(());
         }
         self.check_group("subscribing")?;
         match subscription {
-            _ if matches!(self.subscription, Subscription::Manual) => {
+            _ if matches!(self.topics.subscription, Subscription::Manual) => {
                 return Err(mixed("subscribe", "assign"));
             }
             Subscription::BrokerPattern(_)
-                if self.config.group.protocol == GroupProtocol::Classic =>
+                if self.group.as_ref().is_some_and(Coordination::is_classic) =>
             {
                 return Err(Error::Misuse(
                     "a broker-side pattern needs group.protocol=consumer".into(),
@@ -133,20 +130,20 @@ impl Consumer {
             }
             _ => {}
         }
-        self.subscription = subscription;
+        self.topics.subscription = subscription;
         self.assignment.topics_changed = true;
         self.update_membership();
-        self.wake_driver();
+        self.schedule.wake_driver();
         Ok(())
     }
 
     pub(crate) fn assign(&mut self, mut partitions: BTreeSet<TopicPartition>) -> Result<()> {
-        self.check_open()?;
-        if self.subscription.is_grouped() {
+        self.life.check_open()?;
+        if self.topics.subscription.is_grouped() {
             return Err(mixed("assign", "subscribe"));
         }
         partitions.iter().try_for_each(check_partition)?;
-        self.subscription = if partitions.is_empty() {
+        self.topics.subscription = if partitions.is_empty() {
             Subscription::Nothing
         } else {
             Subscription::Manual
@@ -155,8 +152,8 @@ impl Consumer {
         self.give_up(&current.difference(&partitions).cloned().collect());
         partitions.retain(|partition| !current.contains(partition));
         self.assignment
-            .add(self.now, &partitions, &mut self.cluster);
-        self.wake_driver();
+            .add(self.schedule.now, &partitions, &mut self.cluster);
+        self.schedule.wake_driver();
         Ok(())
     }
 
@@ -170,7 +167,8 @@ impl Consumer {
             check_position(partition, position)?;
         }
         self.outbox.retract([partition]);
-        self.assignment.seek(self.now, partition, to, &self.cluster);
+        self.assignment
+            .seek(self.schedule.now, partition, to, &self.cluster);
         self.wake_driver_soon();
         Ok(())
     }
@@ -197,7 +195,7 @@ impl Consumer {
         reader.jump(partition, from, to, GapCause::Skipped);
         self.outbox
             .retract_errors(|error| error.partition() == Some(partition));
-        self.wake_driver();
+        self.schedule.wake_driver();
         Ok(to)
     }
 
@@ -216,9 +214,9 @@ impl Consumer {
     }
 
     pub(crate) fn close(&mut self, op: OpId, options: CloseOptions) -> Result<()> {
-        self.check_open()?;
+        self.life.check_open()?;
         self.with_group(|group, _| group.commit_failure = None);
-        self.fail_queries(|_, _, _| Some(Error::Closed));
+        self.fail_queries(&Error::Closed, |_, _| true);
         self.give_up_everything(options.departure);
         self.assignment.reader.fetcher.close();
         self.life = Life::Closing(Closing::new(op, options));
@@ -226,12 +224,12 @@ impl Consumer {
     }
 
     fn give_up_everything(&mut self, departure: Departure) {
-        self.subscription = Subscription::Nothing;
+        self.topics.subscription = Subscription::Nothing;
         self.with_group(|group, stage| group.leave(stage, departure));
         self.give_up(&self.assignment());
         self.outbox
             .retract_errors(|error| matches!(error, Error::UnknownTopic { .. }));
-        self.wake_driver();
+        self.schedule.wake_driver();
     }
 
     fn give_up(&mut self, partitions: &BTreeSet<TopicPartition>) {
@@ -297,7 +295,8 @@ impl Consumer {
         }
         let entries = offsets.into_iter().map(|(partition, checkpoint)| {
             // Outside a group's assignment, any partition may be committed, as a tool would.
-            if self.subscription.is_grouped() && !self.assignment.reader.table.contains(&partition)
+            if self.topics.subscription.is_grouped()
+                && !self.assignment.reader.table.contains(&partition)
             {
                 let error = self.not_ours(&partition);
                 return (partition, Err(error));
@@ -321,7 +320,7 @@ impl Consumer {
     }
 
     pub(crate) fn query(&mut self, op: OpId, mut query: Query) -> Result<()> {
-        self.check_open()?;
+        self.life.check_open()?;
         match &mut query {
             Query::Offsets { open, .. } => {
                 for (partition, question) in &*open {
@@ -340,7 +339,7 @@ impl Consumer {
         let is_followed = |need: &Need| self.cluster.metadata.follows(&need.topic);
         self.assignment.topics_changed |= !query.needs().iter().all(is_followed);
         self.queries.start(op, query, &mut self.assignment.lookups);
-        self.wake_driver();
+        self.schedule.wake_driver();
         Ok(())
     }
 
@@ -358,7 +357,7 @@ impl Consumer {
             stuck.for_each(|partition| partition.waiting = Waiting::Memory);
         }
         Status {
-            now: self.now,
+            now: self.schedule.now,
             group: self.group.as_ref().map(|group| group.status(&self.cluster)),
             partitions,
             memory_bytes: reader.budget().used(),
@@ -369,48 +368,25 @@ impl Consumer {
 
     fn submit(&mut self, op: OpId, entries: Entries) {
         self.with_group(|group, _| group.commits.submit(op, entries));
-        self.wake_driver();
+        self.schedule.wake_driver();
     }
 
     fn not_ours(&self, partition: &TopicPartition) -> Error {
-        if self.subscription.is_grouped() {
+        if self.topics.subscription.is_grouped() {
             Error::rebalanced(partition)
         } else {
             Error::not_assigned(partition)
         }
     }
 
-    pub(super) fn wake_driver(&mut self) {
-        self.make_due();
-        self.needs_driver = true;
-    }
-
-    /// For a change to one partition, of which the application may be about to make thousands.
-    /// Planning visits every partition, so with many it waits for more changes to gather.
-    pub(super) fn wake_driver_soon(&mut self) {
-        if self.assignment.reader.table.len() < MANY_PARTITIONS {
-            self.wake_driver();
-        } else if self.gathering == Gathering::No {
-            self.gathering = Gathering::Asked;
-            self.needs_driver = true;
-        }
-    }
-
-    fn check_open(&self) -> Result<()> {
-        match self.life {
-            Life::Open => Ok(()),
-            Life::Closing(_) | Life::Closed => Err(Error::Closed),
-        }
-    }
-
     fn check_group(&self, action: &str) -> Result<()> {
-        self.check_open()?;
+        self.life.check_open()?;
         let group = self.group.as_ref().map(drop);
         group.ok_or_else(|| Error::Misuse(format!("{action} needs a group.id")))
     }
 
     fn check_assigned(&self, partition: &TopicPartition) -> Result<()> {
-        self.check_open()?;
+        self.life.check_open()?;
         let assigned = self
             .assignment
             .reader

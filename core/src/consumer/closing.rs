@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use crate::Time;
 use crate::client::OpId;
 use crate::group::Departure;
+use crate::{Error, Result, Time};
 
 /// With every broker down, waiting out the whole timeout would rarely help. This spans a restart
 /// of a connection, not of a broker.
@@ -39,6 +39,25 @@ impl CloseOptions {
     pub fn leave_permanently(mut self) -> Self {
         self.departure = Departure::Permanent;
         self
+    }
+}
+
+pub(super) enum Life {
+    Open,
+    Closing(Closing),
+    Closed,
+}
+
+impl Life {
+    pub(super) fn is_closed(&self) -> bool {
+        matches!(self, Self::Closed)
+    }
+
+    pub(super) fn check_open(&self) -> Result<()> {
+        match self {
+            Self::Open => Ok(()),
+            Self::Closing(_) | Self::Closed => Err(Error::Closed),
+        }
     }
 }
 

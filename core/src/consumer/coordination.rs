@@ -14,7 +14,7 @@ use super::outbox::{GuardId, News, Outbox};
 use super::status::GroupStatus;
 use crate::cluster::{Cluster, Lane, Metadata, Refresh, Target};
 use crate::commit::CommitEvent;
-use crate::config::GroupSettings;
+use crate::config::{GroupProtocol, GroupSettings};
 use crate::group::{Departure, GroupEvent, MemberState, Membership, TopicShape, Wanted};
 use crate::{ConsumerConfig, Error, Time, TopicPartition};
 
@@ -54,6 +54,10 @@ impl Coordination {
             awaited_topics: Refresh::default(),
             commit_failure: None,
         })
+    }
+
+    pub(super) fn is_classic(&self) -> bool {
+        self.settings.protocol == GroupProtocol::Classic
     }
 
     /// Joins at the next poll, so that a consumer which is not reading yet holds up nobody.

@@ -13,42 +13,37 @@ mod liveness;
 mod lookup;
 mod outbox;
 mod queries;
+mod schedule;
 mod start;
 mod status;
 mod subscription;
-
-use std::collections::BTreeSet;
-use std::time::Duration;
+mod topics;
 
 use self::assignment::Assignment;
 pub(crate) use self::buffer::{Budget, Decode, Part, Ticket};
 pub use self::closing::CloseOptions;
-use self::closing::Closing;
+use self::closing::Life;
 pub use self::commits::Committed;
 use self::coordination::{Coordination, Stage};
 pub use self::event::{CaughtUp, Gap, GapCause};
 pub(crate) use self::lookup::Question;
 use self::lookup::{Asker, Authority, LookupEvent};
+use self::outbox::Outbox;
 pub(crate) use self::outbox::{GuardId, News};
-use self::outbox::{Outbox, REMINDER};
 use self::queries::Queries;
 pub(crate) use self::queries::{Answers, Query};
+use self::schedule::Schedule;
 pub use self::start::Seek;
 pub use self::status::{Counters, GroupStatus, PartitionStatus, Status, Waiting};
 pub(crate) use self::subscription::Subscription;
+use self::topics::Topics;
 use crate::client::{self, Client, OpId, Value, Work};
-use crate::cluster::{Absences, Cluster, ClusterEvent, Interest, Lane, Need};
+use crate::cluster::{Cluster, ClusterEvent, Lane};
 use crate::fetch::LaneId;
 use crate::record::Decoded;
 use crate::sasl::{Errand, Fetched};
 use crate::wire::{Api, Reply};
-use crate::{ConnId, ConsumerConfig, Error, Input, Output, Result, Time, TlsFault};
-
-/// With fewer, planning afresh after each change costs too little to be worth a timer.
-const MANY_PARTITIONS: usize = 100;
-
-/// How long changes gather, for each partition: several times what planning takes.
-const GATHERING_TIME: Duration = Duration::from_micros(1);
+use crate::{ConnId, ConsumerConfig, Error, Input, Output, Result, Time};
 
 /// Says whose request a reply answers.
 #[derive(Clone, Copy, Debug)]
@@ -60,41 +55,16 @@ enum Tag {
     Farewell,
 }
 
-/// Whether changes are waiting to be acted on together.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Gathering {
-    No,
-    /// The wait starts when the driver next tells the time.
-    Asked,
-    Started,
-}
-
-enum Life {
-    Open,
-    Closing(Closing),
-    Closed,
-}
-
 pub(crate) struct Consumer {
-    config: ConsumerConfig,
     life: Life,
+    schedule: Schedule,
     cluster: Cluster<Tag>,
-    subscription: Subscription,
-    absences: Absences,
+    topics: Topics,
     assignment: Assignment,
     /// `None` without a `group.id`.
     group: Option<Coordination>,
     queries: Queries,
     outbox: Outbox,
-    /// Nothing is delivered while the application holds an `Assigned` event.
-    assigned_guards: usize,
-    /// The latest time that anyone has told. The application's calls come without one.
-    now: Time,
-    /// When [`Self::advance`] is next due, unless something happens first.
-    due_at: Option<Time>,
-    gathering: Gathering,
-    remind_at: Option<Time>,
-    needs_driver: bool,
 }
 
 impl Consumer {
@@ -102,28 +72,16 @@ impl Consumer {
         let mut rng = client::rng(seed);
         let assignment = Assignment::new(&config, &mut rng);
         let pool = assignment.reader.budget().frame_pool();
+        let group_id = config.group.id.as_deref();
         Self {
             life: Life::Open,
-            cluster: Cluster::new(
-                &config.client,
-                config.group.id.as_deref(),
-                pool,
-                &mut rng,
-                seed,
-            ),
-            subscription: Subscription::Nothing,
-            absences: Absences::default(),
+            schedule: Schedule::new(),
+            cluster: Cluster::new(&config.client, group_id, pool, &mut rng, seed),
+            topics: Topics::new(&config),
             assignment,
             group: Coordination::new(&config, &mut rng),
             queries: Queries::new(config.client.api_timeout),
             outbox: Outbox::default(),
-            assigned_guards: 0,
-            now: Time::ZERO,
-            due_at: Some(Time::ZERO),
-            gathering: Gathering::No,
-            remind_at: None,
-            needs_driver: false,
-            config,
         }
     }
 
@@ -133,16 +91,21 @@ impl Consumer {
 
     /// Threads may read the clock in one order and take the lock in another.
     fn set_time(&mut self, now: Time) {
-        self.now = self.now.max(now);
-        self.assignment.reader.set_time(self.now);
+        self.schedule.now = self.schedule.now.max(now);
+        self.assignment.reader.set_time(self.schedule.now);
     }
 
     fn is_due(&self) -> bool {
-        self.due_at.is_some_and(|at| self.now >= at) && !matches!(self.life, Life::Closed)
+        self.schedule.is_due() && !self.life.is_closed()
     }
 
-    fn make_due(&mut self) {
-        self.due_at = Some(Time::ZERO);
+    fn wake_driver_soon(&mut self) {
+        let partitions = self.assignment.reader.table.len();
+        self.schedule.wake_driver_soon(partitions);
+    }
+
+    fn has_records(&self) -> bool {
+        !self.outbox.is_guarded() && self.assignment.reader.table.is_deliverable()
     }
 
     /// Runs `act` on the group, if there is one, with the rest of the consumer at hand.
@@ -151,7 +114,7 @@ impl Consumer {
         act: impl FnOnce(&mut Coordination, &mut Stage<'_>) -> T,
     ) -> Option<T> {
         let mut stage = Stage {
-            now: self.now,
+            now: self.schedule.now,
             cluster: &mut self.cluster,
             assignment: &mut self.assignment,
             outbox: &mut self.outbox,
@@ -161,15 +124,18 @@ impl Consumer {
 
     /// Acts on every timer that is due, and sends every request that can be sent.
     fn advance(&mut self) {
-        let now = self.now;
-        self.gathering = Gathering::No;
+        let now = self.schedule.begin_round();
         self.cluster.handle_timeout(now);
         self.assignment.reader.table.handle_timeout();
         self.route_events();
         self.with_group(Coordination::handle_timeout);
         self.route_events();
 
-        self.update_interest();
+        if std::mem::take(&mut self.assignment.topics_changed) {
+            let group = self.group.as_ref();
+            let interest = (self.topics).interest(&mut self.assignment, group, &self.queries);
+            self.cluster.metadata.set_interest(interest);
+        }
         if let Some(group) = &mut self.group {
             group.send_requests(now, &mut self.cluster);
         }
@@ -180,22 +146,22 @@ impl Consumer {
         self.cluster.send_lookups(now);
 
         self.route_events();
-        self.advance_queries();
-        self.remind();
+        (self.queries).advance(now, &self.cluster, &mut self.assignment, &mut self.outbox);
+        let remind_at = (self.outbox).remind(now, self.assignment.reader.table.stoppages());
         let close_by = self.advance_close();
-        self.due_at = now.next_of([
+        self.schedule.due_at = now.next_of([
             self.cluster.next_deadline(now),
             self.assignment.next_deadline(now),
             self.group
                 .as_ref()
                 .and_then(|group| group.next_deadline(now)),
             self.queries.next_deadline(now),
-            self.remind_at,
+            Some(remind_at),
             close_by,
         ]);
         // Sending may itself have led to something that wants a request.
         if self.assignment.farewells.is_unsent() || self.assignment.topics_changed {
-            self.make_due();
+            self.schedule.make_due();
         }
     }
 
@@ -209,7 +175,7 @@ impl Consumer {
             });
             if let Some(event) = self.assignment.lookups.poll_event() {
                 self.handle_lookup_event(event);
-            } else if let Some(event) = self.cluster.poll_event(self.now) {
+            } else if let Some(event) = self.cluster.poll_event(self.schedule.now) {
                 self.handle_cluster_event(event);
             } else {
                 self.route_data_events();
@@ -225,7 +191,7 @@ impl Consumer {
 
     fn route_data_events(&mut self) -> bool {
         self.assignment
-            .route_events(self.now, &mut self.cluster, &mut self.outbox)
+            .route_events(self.schedule.now, &mut self.cluster, &mut self.outbox)
     }
 
     fn handle_cluster_event(&mut self, event: ClusterEvent<Tag>) {
@@ -236,40 +202,33 @@ impl Consumer {
                 self.assignment
                     .reader
                     .fetcher
-                    .handle_unreachable(self.now, broker);
+                    .handle_unreachable(self.schedule.now, broker);
             }
-            ClusterEvent::Error(error) => {
-                // Without a cluster, or a way into it, no question is going to be answered.
-                let is_shut_out = matches!(error, Error::Tls { .. } | Error::Authentication { .. });
-                if is_shut_out || matches!(error, Error::Unreachable { .. }) {
-                    self.fail_queries(|_, _, _| Some(error.clone()));
-                }
-                let is_kept_from_group = matches!(
-                    error,
-                    Error::Refused {
-                        api: Api::FindCoordinator,
-                        ..
-                    }
-                );
-                if is_kept_from_group {
-                    self.fail_queries(|_, query, _| {
-                        query.needs_coordinator().then(|| error.clone())
-                    });
-                }
-                // A coordinator that is still known is not the broker that failed.
-                if (is_shut_out || is_kept_from_group)
-                    && self.cluster.coordinator().is_none()
-                    && let Some(group) = &mut self.group
-                {
-                    group.commits.committer.abandon(&error);
-                }
-                self.outbox.alert(self.now, error);
-            }
+            ClusterEvent::Error(error) => self.handle_cluster_error(error),
         }
     }
 
+    fn handle_cluster_error(&mut self, error: Error) {
+        let is_shut_out = matches!(error, Error::Tls { .. } | Error::Authentication { .. });
+        let is_kept_from_group =
+            matches!(error, Error::Refused { api, .. } if api == Api::FindCoordinator);
+        // Without a cluster, or a way into it, no question is going to be answered.
+        let is_hopeless = is_shut_out || matches!(error, Error::Unreachable { .. });
+        self.fail_queries(&error, |_, query| {
+            is_hopeless || is_kept_from_group && query.needs_coordinator()
+        });
+        // A coordinator that is still known is not the broker that failed.
+        if (is_shut_out || is_kept_from_group)
+            && self.cluster.coordinator().is_none()
+            && let Some(group) = &mut self.group
+        {
+            group.commits.committer.abandon(&error);
+        }
+        self.outbox.alert(self.schedule.now, error);
+    }
+
     fn handle_reply(&mut self, tag: Tag, reply: Reply) {
-        let now = self.now;
+        let now = self.schedule.now;
         match (tag, &mut self.group) {
             (Tag::Group, Some(group)) => group.membership.handle_reply(now, reply),
             (Tag::Commit, Some(group)) => group.commits.committer.handle_reply(now, reply),
@@ -297,7 +256,7 @@ impl Consumer {
                 Asker::Partition(purpose) => {
                     let asked = (purpose, key.question);
                     self.assignment.handle_answer(
-                        self.now,
+                        self.schedule.now,
                         &key.partition,
                         asked,
                         found,
@@ -306,12 +265,12 @@ impl Consumer {
                 }
             },
             LookupEvent::Refused(key, error) => match key.asker {
-                Asker::Call(op) => self.fail_queries(|id, _, _| (id == op).then(|| error.clone())),
+                Asker::Call(op) => self.fail_queries(&error, |id, _| id == op),
                 Asker::Partition(_) => self.assignment.reader.table.report(&key.partition, error),
             },
             LookupEvent::StaleMetadata => self.cluster.metadata.refresh(),
             LookupEvent::CoordinatorMoved => self.cluster.coordinator_moved(),
-            LookupEvent::Error(error) => self.outbox.alert(self.now, error),
+            LookupEvent::Error(error) => self.outbox.alert(self.schedule.now, error),
         }
     }
 
@@ -319,119 +278,30 @@ impl Consumer {
         self.assignment.handle_metadata(&mut self.cluster);
         self.update_membership();
         if let Some(group) = &mut self.group {
-            group.handle_metadata(self.now, &self.cluster.metadata);
+            group.handle_metadata(self.schedule.now, &self.cluster.metadata);
         }
-
-        let read: BTreeSet<Need> = match &self.subscription {
-            Subscription::Manual => self
-                .assignment
-                .reader
-                .table
-                .partitions()
-                .map(Need::from)
-                .collect(),
-            other => other.named_topics().map(Need::from).collect(),
-        };
-        let needs = read.iter().cloned().chain(self.queries.needs()).collect();
-        let absent = self
-            .absences
-            .check(self.now, &mut self.cluster.metadata, needs);
-        let topics = self.cluster.metadata.topics();
-        self.outbox.retract_errors(|error| match error {
-            Error::Unreachable { setting, .. } => *setting == "bootstrap.servers",
-            Error::Tls { fault, .. } => *fault == TlsFault::NotSpoken,
-            Error::UnknownTopic { topic } => topics.contains_key(topic),
-            _ => false,
-        });
-        if absent.is_empty() {
-            return;
-        }
-        self.fail_queries(|_, query, _| {
-            query
-                .needs()
-                .iter()
-                .find_map(|need| absent.get(need).cloned())
-        });
-        for (need, error) in absent {
-            if read.contains(&need) && !self.absences.was_seen(&need, &error) {
-                self.outbox.alert(self.now, error);
-            }
-        }
+        let now = self.schedule.now;
+        let (metadata, outbox) = (&mut self.cluster.metadata, &mut self.outbox);
+        outbox.retract_disproved(metadata);
+        (self.topics).report_absent(
+            now,
+            metadata,
+            &mut self.assignment,
+            &mut self.queries,
+            outbox,
+        );
     }
 
     fn update_membership(&mut self) {
-        let exclude_internal = self.config.delivery.exclude_internal_topics;
-        let wanted = self
-            .subscription
-            .wanted(&self.cluster.metadata, exclude_internal);
+        let wanted = self.topics.wanted(&self.cluster.metadata);
         if let Some((group, wanted)) = self.group.as_mut().zip(wanted) {
-            group.join(self.now, wanted);
+            group.join(self.schedule.now, wanted);
         }
     }
 
-    fn update_interest(&mut self) {
-        if !std::mem::take(&mut self.assignment.topics_changed) {
-            return;
-        }
-        let assigned = self
-            .assignment
-            .reader
-            .table
-            .partitions()
-            .map(|partition| &partition.topic);
-        let mut topics: BTreeSet<_> = self
-            .subscription
-            .named_topics()
-            .chain(assigned)
-            .cloned()
-            .collect();
-        let all = self.subscription.needs_all_topics();
-        self.assignment
-            .starts
-            .retain(|topic| all || topics.contains(topic));
-
-        let foreign = self
-            .group
-            .as_ref()
-            .and_then(|group| group.membership.foreign_topics());
-        topics.extend(foreign.into_iter().flatten().cloned());
-        topics.extend(self.queries.needs().map(|need| need.topic));
-        self.cluster.metadata.set_interest(Interest { topics, all });
-    }
-
-    fn fail_queries(&mut self, cause: impl Fn(OpId, &Query, Option<Time>) -> Option<Error>) {
-        self.queries
-            .fail(&mut self.assignment.lookups, &mut self.outbox, cause);
-    }
-
-    fn advance_queries(&mut self) {
-        if self.queries.is_empty() {
-            return;
-        }
-        let (now, cause) = (self.now, self.cluster.trouble());
-        self.queries.advance(
-            now,
-            &self.assignment.reader.table,
-            &self.cluster.metadata,
-            &mut self.outbox,
-        );
-        self.fail_queries(|_, _, deadline| {
-            deadline.filter(|&at| now >= at).map(|_| Error::Timeout {
-                operation: "the lookup",
-                cause: cause.clone(),
-            })
-        });
-    }
-
-    /// Repeats the errors of stopped partitions, which would otherwise look merely idle.
-    fn remind(&mut self) {
-        if self.remind_at.is_some_and(|at| self.now < at) {
-            return;
-        }
-        for error in self.assignment.reader.table.stoppages() {
-            self.outbox.alert(self.now, error.clone());
-        }
-        self.remind_at = Some(self.now + REMINDER);
+    fn fail_queries(&mut self, error: &Error, is_hit: impl Fn(OpId, &Query) -> bool) {
+        let cause = |op, query: &Query| is_hit(op, query).then(|| error.clone());
+        (self.queries).fail(&mut self.assignment.lookups, &mut self.outbox, cause);
     }
 
     /// Returns when closing gives up, while it is under way.
@@ -441,10 +311,10 @@ impl Consumer {
         };
         let (op, deadline) = (
             closing.op,
-            closing.deadline(self.now, self.cluster.down_since()),
+            closing.deadline(self.schedule.now, self.cluster.down_since()),
         );
         let finished = self.group.as_ref().is_none_or(Coordination::is_finished);
-        if !(finished && self.assignment.farewells.is_done()) && self.now < deadline {
+        if !(finished && self.assignment.farewells.is_done()) && self.schedule.now < deadline {
             return Some(deadline);
         }
         self.end(&Error::Timeout {
@@ -461,7 +331,7 @@ impl Consumer {
 
     fn end(&mut self, cause: &Error) {
         self.life = Life::Closed;
-        self.fail_queries(|_, _, _| Some(Error::Closed));
+        self.fail_queries(&Error::Closed, |_, _| true);
         self.with_group(|group, stage| {
             group.commits.committer.abandon(cause);
             group.route_events(stage);
@@ -472,28 +342,26 @@ impl Consumer {
 
 impl Client for Consumer {
     fn handle(&mut self, now: Time, input: Input) {
-        if !matches!(self.life, Life::Closed) {
+        if !self.life.is_closed() {
             self.set_time(now);
-            self.cluster.handle(self.now, input);
+            self.cluster.handle(self.schedule.now, input);
             self.route_events();
-            self.make_due();
+            self.schedule.make_due();
         }
     }
 
     fn poll(&mut self, now: Time) -> Output {
         self.set_time(now);
-        if self.gathering == Gathering::Asked {
-            self.gathering = Gathering::Started;
-            let until = self.now + GATHERING_TIME * self.assignment.reader.table.len() as u32;
-            self.due_at = Some(self.due_at.map_or(until, |at| at.min(until)));
-        }
+        self.schedule.start_gathering();
         while self.is_due() {
             self.advance();
         }
-        self.needs_driver = false;
+        self.schedule.needs_driver = false;
         self.cluster.poll_output().unwrap_or(match self.life {
             Life::Closed => Output::Done,
-            _ => Output::Sleep { until: self.due_at },
+            _ => Output::Sleep {
+                until: self.schedule.due_at,
+            },
         })
     }
 
@@ -502,7 +370,7 @@ impl Client for Consumer {
     }
 
     fn report(&mut self, error: Error) {
-        self.outbox.alert(self.now, error);
+        self.outbox.alert(self.schedule.now, error);
     }
 
     fn trouble(&self) -> Option<String> {
@@ -511,21 +379,21 @@ impl Client for Consumer {
 
     fn take_needs_driver(&mut self) -> bool {
         if self.route_data_events() | self.assignment.reader.take_needs_driver() {
-            self.wake_driver();
+            self.schedule.wake_driver();
         } else if self.assignment.reader.has_stale_plan() {
             self.wake_driver_soon();
         }
-        std::mem::take(&mut self.needs_driver)
+        std::mem::take(&mut self.schedule.needs_driver)
     }
 
     fn has_news(&self) -> bool {
         self.outbox.has_news()
-            || self.assigned_guards == 0 && self.assignment.reader.table.is_deliverable()
+            || self.has_records()
             || self
                 .group
                 .as_ref()
                 .is_some_and(|group| group.liveness.is_nudging())
-            || !matches!(self.life, Life::Open)
+            || self.life.check_open().is_err()
     }
 
     fn abandon(&mut self) {
@@ -533,12 +401,12 @@ impl Client for Consumer {
     }
 
     fn take_errand(&mut self) -> Option<Errand> {
-        self.cluster.take_errand(self.now)
+        self.cluster.take_errand(self.schedule.now)
     }
 
     fn finish_errand(&mut self, fetched: Fetched) {
         self.cluster.finish_errand(fetched);
-        self.wake_driver();
+        self.schedule.wake_driver();
     }
 
     fn has_job(&mut self) -> bool {

@@ -7,10 +7,11 @@ use super::buffer::Part;
 use super::event::{CaughtUp, Gap};
 use super::status::Counters;
 use crate::client::{OpId, Value};
-use crate::{Error, Offset, Result, Time, TopicPartition};
+use crate::cluster::Metadata;
+use crate::{Error, Offset, Result, Time, TlsFault, TopicPartition};
 
 /// A lasting problem is reported again this often, so it never passes for an empty topic.
-pub(super) const REMINDER: Duration = Duration::from_secs(1);
+const REMINDER: Duration = Duration::from_secs(1);
 
 /// An application that is not polling gains nothing from a longer list.
 const MAX_ERRORS: usize = 64;
@@ -39,7 +40,10 @@ pub(super) struct Outbox {
     last_event: u64,
     /// Where in `events` each partition's `CaughtUp`s are.
     caught_up: BTreeSet<(TopicPartition, u64)>,
+    /// The `Assigned` events that the application holds.
+    assigned_guards: usize,
     errors: VecDeque<Error>,
+    remind_at: Time,
     /// An error has been given since the last records were.
     records_are_owed: bool,
     /// The errors of the last [`REMINDER`].
@@ -52,6 +56,15 @@ impl Outbox {
     pub(super) fn has_news(&self) -> bool {
         self.fatal.is_some()
             || !(self.dropped.is_empty() && self.events.is_empty() && self.errors.is_empty())
+    }
+
+    /// Nothing is delivered while the application holds an `Assigned` event.
+    pub(super) fn is_guarded(&self) -> bool {
+        self.assigned_guards > 0
+    }
+
+    pub(super) fn drop_assigned_guard(&mut self) {
+        self.assigned_guards -= 1;
     }
 
     pub(super) fn push(&mut self, event: News) {
@@ -88,6 +101,30 @@ impl Outbox {
             self.recent.push_back((now, error.clone()));
             self.errors.push_back(error);
         }
+    }
+
+    /// Repeats the errors of stopped partitions, which would otherwise look merely idle. Returns
+    /// when it next will.
+    pub(super) fn remind<'a>(
+        &mut self,
+        now: Time,
+        stoppages: impl Iterator<Item = &'a Error>,
+    ) -> Time {
+        if now >= self.remind_at {
+            stoppages.for_each(|error| self.alert(now, error.clone()));
+            self.remind_at = now + REMINDER;
+        }
+        self.remind_at
+    }
+
+    /// Withdraws what fresh `metadata` shows to be over.
+    pub(super) fn retract_disproved(&mut self, metadata: &Metadata) {
+        self.retract_errors(|error| match error {
+            Error::Unreachable { setting, .. } => *setting == "bootstrap.servers",
+            Error::Tls { fault, .. } => *fault == TlsFault::NotSpoken,
+            Error::UnknownTopic { topic } => metadata.topics().contains_key(topic),
+            _ => false,
+        });
     }
 
     /// Withdraws what a seek or a removal has made untrue of `partitions`.
@@ -136,6 +173,7 @@ impl Outbox {
         if let News::CaughtUp(at) = &event {
             self.caught_up.remove(&(at.partition.clone(), number));
         }
+        self.assigned_guards += usize::from(matches!(event, News::Assigned(_)));
         Some(event)
     }
 }

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::buffer::Table;
+use super::Tag;
+use super::assignment::Assignment;
 use super::lookup::{Asker, Found, Key, Lookups, Question};
 use super::outbox::Outbox;
 use crate::client::{OpId, Value};
-use crate::cluster::Need;
-use crate::cluster::{Metadata, Refresh};
+use crate::cluster::{Cluster, Need, Refresh};
 use crate::{Error, Time, Topic, TopicPartition};
 
 pub(crate) type Answers = BTreeMap<(TopicPartition, Question), Option<Found>>;
@@ -39,10 +39,6 @@ impl Queries {
         }
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.open.is_empty()
-    }
-
     pub(super) fn start(&mut self, op: OpId, query: Query, lookups: &mut Lookups) {
         if let Query::Offsets { open, .. } = &query {
             for (partition, question) in open {
@@ -70,10 +66,10 @@ impl Queries {
         &mut self,
         lookups: &mut Lookups,
         outbox: &mut Outbox,
-        cause: impl Fn(OpId, &Query, Option<Time>) -> Option<Error>,
+        cause: impl Fn(OpId, &Query) -> Option<Error>,
     ) {
-        self.open.retain(|&op, (query, deadline)| {
-            let Some(error) = cause(op, query, *deadline) else {
+        self.open.retain(|&op, (query, _)| {
+            let Some(error) = cause(op, query) else {
                 return true;
             };
             lookups.cancel_call(op);
@@ -82,16 +78,20 @@ impl Queries {
         });
     }
 
-    /// Finishes the queries that have their answer.
+    /// Finishes the queries that have their answer, and fails those that are out of time.
     pub(super) fn advance(
         &mut self,
         now: Time,
-        table: &Table,
-        metadata: &Metadata,
+        cluster: &Cluster<Tag>,
+        assignment: &mut Assignment,
         outbox: &mut Outbox,
     ) {
+        let (table, metadata) = (&assignment.reader.table, &cluster.metadata);
+        let mut late = BTreeSet::new();
         self.open.retain(|&op, (query, deadline)| {
-            deadline.get_or_insert(now + self.timeout);
+            if now >= *deadline.get_or_insert(now + self.timeout) {
+                late.insert(op);
+            }
             let finished = match query {
                 Query::Offsets {
                     open,
@@ -113,6 +113,12 @@ impl Queries {
                 }),
             };
             finished.is_none()
+        });
+        self.fail(&mut assignment.lookups, outbox, |op, _| {
+            late.contains(&op).then(|| Error::Timeout {
+                operation: "the lookup",
+                cause: cluster.trouble(),
+            })
         });
     }
 

@@ -217,6 +217,11 @@ impl Accumulator {
         (self.desk.now).next_of(lingering.map(|(_, due)| Some(due)).chain(others))
     }
 
+    /// Fails the batches that wait to be sent to a leader that `is_hit`.
+    pub(super) fn fail_unsent(&mut self, cause: &Error, is_hit: impl Fn(Option<BrokerId>) -> bool) {
+        self.fail_where(cause, |leader, batch| is_hit(leader) && batch.is_waiting());
+    }
+
     /// Fails the batches that `doomed` picks by their leader and by what they are.
     pub(super) fn fail_where(
         &mut self,

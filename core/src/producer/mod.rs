@@ -12,6 +12,7 @@ mod accumulator;
 mod admission;
 mod batch;
 mod desk;
+mod dispatch;
 mod hooks;
 mod identity;
 mod jobs;
@@ -31,18 +32,16 @@ use std::time::Duration;
 use self::accumulator::Accumulator;
 use self::admission::Door;
 pub(crate) use self::admission::{Admission, Offer};
+use self::dispatch::{Dispatch, Tag};
 pub(crate) use self::hooks::Hooks;
 pub use self::hooks::{Interceptor, Partitioner};
 use self::identity::Identity;
 use self::outcomes::Outcomes;
 pub(crate) use self::placement::Placement;
 pub use self::record::{Payload, ProducerRecord, Receipt};
-use self::request::Flight;
-use crate::backoff::Backoff;
 use crate::client::{self, Call, Client, OpId, Value, Work};
-use crate::cluster::{Cluster, ClusterEvent, Lane, Target};
+use crate::cluster::{Cluster, ClusterEvent};
 use crate::sasl::{Errand, Fetched};
-use crate::wire::{BrokerId, Versions};
 use crate::{ConnId, Error, Input, Output, Pool, ProducerConfig, Result, Time, Traffic};
 
 /// What a producer holds, and what it has done since it was created.
@@ -61,12 +60,6 @@ pub struct ProducerStatus {
     pub traffic: Traffic,
 }
 
-/// Says whose request a reply answers.
-enum Tag {
-    Identity,
-    Produce(Flight),
-}
-
 enum Life {
     Open,
     /// The deadline is set when the driver next tells the time.
@@ -79,12 +72,8 @@ pub(crate) struct Producer {
     cluster: Cluster<Tag>,
     door: Door,
     accumulator: Accumulator,
-    /// `None` without idempotence.
-    identity: Option<Identity>,
+    dispatch: Dispatch,
     outcomes: Outcomes,
-    request_timeout: Duration,
-    /// What a request's batches may take.
-    request_room: usize,
     sent: u64,
     /// When idle topics are next looked for.
     sweep_at: Time,
@@ -95,17 +84,14 @@ pub(crate) struct Producer {
 impl Producer {
     pub(crate) fn new(config: &ProducerConfig, hooks: &Arc<Hooks>, seed: [u8; 32]) -> Self {
         let (client, settings, mut rng) = (&config.client, &config.produce, client::rng(seed));
-        let backoff = Backoff::new(client.retry, rng.u64(..));
-        let framing = request::framing(client.client_id.as_deref());
+        let dispatch = Dispatch::new(config, rng.u64(..));
         Self {
             life: Life::Open,
             cluster: Cluster::new(client, None, Pool::new(0), &mut rng, seed),
             door: Door::new(config),
             accumulator: Accumulator::new(settings.clone(), client.retry, rng),
-            identity: settings.is_idempotent().then(|| Identity::new(backoff)),
+            dispatch,
             outcomes: Outcomes::new(hooks),
-            request_timeout: client.request_timeout,
-            request_room: settings.full_request().saturating_sub(framing),
             sent: 0,
             sweep_at: Time::ZERO,
             due_at: Some(Time::ZERO),
@@ -200,8 +186,8 @@ impl Producer {
         self.cluster.handle_timeout(now);
         self.route_events(now);
         self.handle_timeout(now);
-        self.request_identity(now);
-        self.send_batches(now);
+        let in_a_hurry = self.door.is_crowded();
+        (self.dispatch).send_requests(&mut self.cluster, &mut self.accumulator, in_a_hurry);
         if std::mem::take(&mut self.accumulator.desk.lacks_leader) {
             self.cluster.metadata.refresh();
         }
@@ -215,14 +201,18 @@ impl Producer {
             self.cluster.next_deadline(now),
             self.accumulator.next_deadline(),
             self.door.next_deadline(),
-            self.identity.as_ref().map(Identity::retry_at),
+            self.dispatch.identity.as_ref().map(Identity::retry_at),
             Some(self.sweep_at),
             close_by,
         ]);
     }
 
     fn handle_timeout(&mut self, now: Time) {
-        let identity = self.identity.as_ref().and_then(|i| i.trouble.as_ref());
+        let identity = self
+            .dispatch
+            .identity
+            .as_ref()
+            .and_then(|i| i.trouble.as_ref());
         let trouble = || self.cluster.trouble().or(identity.map(Error::to_string));
         self.accumulator
             .handle_timeout(|partition| match partition.leader() {
@@ -243,73 +233,12 @@ impl Producer {
             {
                 admission::update_interest(&self.accumulator, &mut self.cluster.metadata);
                 // Should a topic come back, its first batches must not look like retries.
-                self.identity.iter_mut().for_each(Identity::retire_epoch);
+                self.dispatch
+                    .identity
+                    .iter_mut()
+                    .for_each(Identity::retire_epoch);
             }
         }
-    }
-
-    fn request_identity(&mut self, now: Time) {
-        let is_due =
-            |identity: &&mut Identity| identity.is_due(now) && !self.accumulator.is_empty();
-        let Some(identity) = self.identity.as_mut().filter(is_due) else {
-            return;
-        };
-        let mut outcome = Ok(());
-        self.cluster.try_send(now, Target::Any, |versions, _| {
-            let request = identity.request(versions).map_err(|e| outcome = Err(e));
-            Some((request.ok()?, Tag::Identity))
-        });
-        outcome.unwrap_or_else(|error| self.fail_unsent(&error, |_| true));
-    }
-
-    fn send_batches(&mut self, now: Time) {
-        let in_a_hurry = self.door.is_crowded();
-        let desk = &self.accumulator.desk;
-        let max_in_flight = desk.settings.max_in_flight();
-        let brokers: Vec<_> = desk.schedule.open_outlets(max_in_flight).collect();
-        for (broker, _) in brokers {
-            let target = Target::Broker(broker, Lane::Produce);
-            loop {
-                let outlet = self.accumulator.desk.schedule.outlet(broker);
-                let is_due = outlet.due_at().is_some_and(|at| in_a_hurry || now >= at);
-                let has_identity = self.identity.as_ref().is_none_or(Identity::is_known);
-                if !(is_due && has_identity && outlet.in_flight < max_in_flight) {
-                    break self.cluster.prepare(now, target);
-                }
-                if !self.send_request(now, broker, target) {
-                    break;
-                }
-            }
-        }
-        // The last epoch may just have been used up.
-        self.request_identity(now);
-    }
-
-    fn send_request(&mut self, now: Time, broker: BrokerId, target: Target) -> bool {
-        let mut outcome = Ok(false);
-        self.cluster
-            .try_send(now, target, |versions: &Versions, _| {
-                let settings = &self.accumulator.desk.settings;
-                let terms = (settings.acks, self.request_timeout);
-                outcome = request::check_version(versions, settings).map(|()| false);
-                outcome.as_ref().ok()?;
-                let (room, identity) = (self.request_room, self.identity.as_mut());
-                let (flight, bodies) =
-                    Flight::gather(broker, room, &mut self.accumulator, identity)?;
-                outcome = Ok(true);
-                Some((
-                    flight.request(bodies, versions, terms),
-                    Tag::Produce(flight),
-                ))
-            });
-        outcome.unwrap_or_else(|error| {
-            self.fail_unsent(&error, |leader| leader == Some(broker));
-            false
-        })
-    }
-
-    fn fail_unsent(&mut self, cause: &Error, is_hit: impl Fn(Option<BrokerId>) -> bool) {
-        (self.accumulator).fail_where(cause, |leader, batch| is_hit(leader) && batch.is_waiting());
     }
 
     fn route_events(&mut self, now: Time) {
@@ -317,16 +246,9 @@ impl Producer {
             self.make_due();
             let metadata = &mut self.cluster.metadata;
             match event {
-                ClusterEvent::Reply(Tag::Produce(flight), reply) => {
-                    let target = Target::Broker(flight.broker, Lane::Produce);
-                    let throttle = flight.land(reply, &mut self.accumulator, metadata);
-                    self.cluster.throttle(now, target, throttle);
-                }
-                ClusterEvent::Reply(Tag::Identity, reply) => {
-                    let identity = self.identity.as_mut();
-                    if let Some(Err(error)) = identity.map(|i| i.handle_reply(now, reply)) {
-                        self.fail_unsent(&error, |_| true);
-                    }
+                ClusterEvent::Reply(tag, reply) => {
+                    let (cluster, accumulator) = (&mut self.cluster, &mut self.accumulator);
+                    (self.dispatch).handle_reply(now, (tag, reply), cluster, accumulator);
                 }
                 ClusterEvent::MetadataUpdated => {
                     self.accumulator.handle_metadata(metadata);
@@ -353,7 +275,8 @@ impl Producer {
             let brokers = self.cluster.metadata.brokers();
             let hit = brokers.filter(|(_, at)| addresses.contains(at));
             let hit: Vec<_> = hit.map(|(broker, _)| Some(broker)).collect();
-            self.fail_unsent(error, |leader| hit.contains(&leader));
+            self.accumulator
+                .fail_unsent(error, |leader| hit.contains(&leader));
         }
     }
 
