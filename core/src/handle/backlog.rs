@@ -25,7 +25,7 @@ pub(super) struct Backlog {
     /// Such results, each with how many others have to have been given.
     held: VecDeque<(u64, OpId, Result<Value>)>,
     /// Sends that wait for the crowd to thin.
-    senders: Vec<OpId>,
+    senders: BTreeSet<OpId>,
     closing: Option<Closing>,
 }
 
@@ -82,13 +82,19 @@ impl Backlog {
     }
 
     pub(super) fn add_sender(&mut self, op: OpId) {
-        self.senders.push(op);
+        self.senders.insert(op);
+    }
+
+    pub(super) fn remove_sender(&mut self, op: OpId) {
+        self.senders.remove(&op);
     }
 
     #[inline]
     pub(super) fn release_sender(&mut self) -> Option<OpId> {
-        self.senders
-            .pop_if(|_| self.queued <= self.ran + CROWDED / 2)
+        if self.senders.is_empty() || self.queued > self.ran + CROWDED / 2 {
+            return None;
+        }
+        self.senders.pop_first()
     }
 
     pub(super) fn put_behind(&mut self, op: OpId) {

@@ -212,6 +212,7 @@ impl Sending<'_> {
             };
             result.map_err(|error| {
                 self.wait = None;
+                state.calls.backlog.remove_sender(op);
                 match error {
                     Error::Timeout { .. } => Error::BufferFull {
                         cause: Some("callbacks are too far behind".into()),
@@ -256,6 +257,7 @@ impl Drop for Sending<'_> {
         if let Some(op) = self.wait {
             self.owner.handle.shared.with(|state| {
                 state.calls.forget(op);
+                state.calls.backlog.remove_sender(op);
                 state.client.give_up(op);
             });
         }
