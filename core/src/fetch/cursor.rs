@@ -29,6 +29,7 @@ pub(super) struct Cursor {
     pub(super) backlog_lane: Option<u8>,
     /// When it last got records. Those who have waited longest are asked for first.
     pub(super) served_at: Time,
+    pub(super) asked_at: Time,
     pub(super) backoff: Backoff,
     follower: Option<(BrokerId, Time)>,
     /// A follower has said once that our position is not in its log.
@@ -93,6 +94,7 @@ impl Cursor {
             pace: Pace::Unknown,
             backlog_lane: None,
             served_at: Time::ZERO,
+            asked_at: Time::ZERO,
             backoff,
             follower: None,
             disputed: false,
@@ -102,8 +104,9 @@ impl Cursor {
         }
     }
 
-    pub(super) fn send(&mut self, lane: LaneId) {
+    pub(super) fn send(&mut self, now: Time, lane: LaneId) {
         self.state = State::InFlight(lane);
+        self.asked_at = now;
         self.asked_in = self.route.leader.epoch;
     }
 

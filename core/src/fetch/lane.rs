@@ -26,6 +26,10 @@ const BACKLOG_WAIT: Duration = Duration::from_millis(20);
 /// The fewest partitions that a backlog lane asks about, if it has that many.
 const NARROWEST: usize = 8;
 
+/// The most caught-up partitions that go along with a backlog. A broker looks at each in every
+/// request, so hundreds would slow the backlog down. More than this take turns.
+const MOST_RIDERS: usize = 8;
+
 /// An unused lane gives up its session after this: a broker has only so many.
 const RETIRE_AFTER: Duration = Duration::from_secs(5);
 
@@ -140,7 +144,7 @@ impl Lane {
         let mut names = BTreeMap::new();
         let mut asks = Vec::with_capacity(chosen.len());
         for (partition, cursor) in chosen {
-            cursor.send(id);
+            cursor.send(context.now, id);
             if let Some(topic_id) = cursor.route.topic_id {
                 names
                     .entry(topic_id)
@@ -223,12 +227,16 @@ impl Lane {
             .iter_mut()
             .filter(|(_, cursor)| cursor.state == State::Planned(id));
         let mut chosen: Vec<_> = planned.collect();
+        let is_behind = |(_, cursor): &(_, &mut Cursor)| cursor.pace == Pace::Behind;
+        if chosen.iter().any(is_behind) {
+            let mut behind: Vec<_> = chosen.extract_if(.., |it| is_behind(it)).collect();
+            keep_first(&mut behind, self.breadth, |cursor| cursor.served_at);
+            let is_rider = |(_, cursor): &mut (_, &mut Cursor)| cursor.pace == Pace::CaughtUp;
+            let mut riders: Vec<_> = chosen.extract_if(.., is_rider).collect();
+            keep_first(&mut riders, MOST_RIDERS, |cursor| cursor.asked_at);
+            chosen.extend(behind.into_iter().chain(riders));
+        }
         chosen.sort_by_key(|(_, cursor)| cursor.served_at);
-        let mut behind = 0;
-        chosen.retain(|(_, cursor)| {
-            behind += usize::from(cursor.pace == Pace::Behind);
-            cursor.pace != Pace::Behind || behind <= self.breadth
-        });
         chosen
     }
 
@@ -295,6 +303,18 @@ pub(super) fn in_flight<'a>(
     cursors
         .get_mut(partition)
         .filter(|cursor| cursor.state == State::InFlight(lane))
+}
+
+/// Keeps the `count` partitions whose `time` is earliest, in any order.
+fn keep_first(
+    partitions: &mut Vec<(&TopicPartition, &mut Cursor)>,
+    count: usize,
+    time: fn(&Cursor) -> Time,
+) {
+    if partitions.len() > count {
+        partitions.select_nth_unstable_by_key(count, |(name, cursor)| (time(cursor), *name));
+        partitions.truncate(count);
+    }
 }
 
 fn is_accepted(lane: LaneId, response: &FetchResponse, events: &mut VecDeque<FetchEvent>) -> bool {

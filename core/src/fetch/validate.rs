@@ -37,7 +37,7 @@ pub(super) fn request(
         cursor.state == State::Planned(context.lane) && cursor.is_in_doubt(context.settings)
     });
     let asks = doubted.map(|(partition, cursor)| {
-        cursor.send(context.lane);
+        cursor.send(context.now, context.lane);
         let ask = OffsetForLeaderPartition::default()
             .with_partition(partition.partition)
             .with_current_leader_epoch(LeaderEpoch::to_wire(cursor.route.leader.epoch))

@@ -249,10 +249,13 @@ pub struct Iter<'a> {
 impl<'a> Iterator for Iter<'a> {
     type Item = Record<'a>;
 
-    #[inline]
+    // Out of line, every field of every record goes through memory, which doubles a small one's cost.
+    #[inline(always)]
     fn next(&mut self) -> Option<Record<'a>> {
         loop {
-            if let Some(record) = self.current.as_mut().and_then(Iterator::next) {
+            if let Some(current) = &mut self.current
+                && let Some(record) = current.next()
+            {
                 return Some(record);
             }
             self.current = Some(self.parts.next()?.iter());

@@ -53,6 +53,7 @@ pub(crate) use batch::HEADER_LEN as BATCH_HEADER_LEN;
 pub(crate) use chunk::Spot;
 pub use chunk::{Chunk, ChunkIter};
 pub use codec::Compression;
+pub(crate) use codec::Decompressor;
 pub use corruption::{Corruption, CorruptionCause};
 pub use scan::{Scan, scan};
 pub use slice::{Decoded, Limits, Rest, Slice};

@@ -23,7 +23,7 @@ pub(super) struct Output<'a> {
     pool: &'a Pool,
     target: usize,
     max_batch: usize,
-    decompressor: Decompressor,
+    decompressor: &'a mut Decompressor,
     buffer: Option<Buffer>,
     used: usize,
     /// The highest compression ratio so far, rounded up.
@@ -31,13 +31,13 @@ pub(super) struct Output<'a> {
 }
 
 impl<'a> Output<'a> {
-    pub(super) fn new(limits: &Limits, pool: &'a Pool) -> Self {
+    pub(super) fn new(limits: &Limits, pool: &'a Pool, decompressor: &'a mut Decompressor) -> Self {
         Self {
             pool,
             target: limits.output,
             // No batch could have been written with more.
             max_batch: limits.max_batch.min(i32::MAX as usize - GRAIN),
-            decompressor: Decompressor::default(),
+            decompressor,
             buffer: None,
             used: 0,
             ratio: 1,

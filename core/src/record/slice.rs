@@ -8,7 +8,7 @@ use super::aborted::Aborted;
 use super::batch::{self, Batch, HEADER_LEN};
 use super::chunker::Chunker;
 use super::output::Output;
-use super::{Chunk, Corruption, CorruptionCause};
+use super::{Chunk, Corruption, CorruptionCause, Decompressor};
 use crate::{Pool, Position};
 
 /// What [`Slice::decode`] checks, and how much it produces.
@@ -83,6 +83,15 @@ impl Slice {
     /// The chunks of a compressed slice share one buffer from `pool` and do not pin the frame.
     /// Those of an uncompressed slice point into the frame, and nothing is copied.
     pub fn decode(self, limits: &Limits, pool: &Pool) -> Decoded {
+        self.decode_with(limits, pool, &mut Decompressor::default())
+    }
+
+    pub(crate) fn decode_with(
+        self,
+        limits: &Limits,
+        pool: &Pool,
+        decompressor: &mut Decompressor,
+    ) -> Decoded {
         let mut chunker = Chunker::new(self.from, limits.max_records);
         if !self.compressed {
             let rest = self.walk(limits, &mut chunker, |chunker, batch, at| {
@@ -93,7 +102,7 @@ impl Slice {
             return Decoded { chunks, rest };
         }
 
-        let mut output = Output::new(limits, pool);
+        let mut output = Output::new(limits, pool, decompressor);
         let rest = self.walk(limits, &mut chunker, |chunker, batch, at| {
             let later = Batch::read_all(&self.bytes[at + batch.size()..])
                 .filter(|batch| !self.aborted.hides(batch.header));

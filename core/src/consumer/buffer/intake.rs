@@ -9,7 +9,7 @@ use super::jobs::{Decode, Ticket};
 use super::queue::{SegmentId, Tail};
 use super::table::Table;
 use crate::fetch::{Fetcher, LaneId, Room};
-use crate::record::{Chunk, Decoded, Limits};
+use crate::record::{Chunk, Decoded, Decompressor, Limits};
 use crate::{ConsumerConfig, Time, TopicPartition};
 
 /// How long a held partition may keep its buffers while others wait for memory.
@@ -22,6 +22,8 @@ pub(super) struct Intake {
     pub(super) budget: Budget,
     limits: Limits,
     decompressing: usize,
+    /// Those that jobs have brought back. Setting one up costs a tenth of a job.
+    decompressors: Vec<Decompressor>,
     /// The memory that recent jobs have taken. One batch can be far above a job's usual output.
     recent_output: Option<usize>,
     /// The first lane that is due and has no room.
@@ -46,6 +48,7 @@ impl Intake {
             },
             budget,
             decompressing: 0,
+            decompressors: Vec::new(),
             recent_output: None,
             blocked_lane: None,
             blocked_job: false,
@@ -63,11 +66,12 @@ impl Intake {
 
     /// Whether the application has made room for something that was waiting.
     pub(super) fn take_unblocked(&mut self, table: &Table, fetcher: &Fetcher) -> bool {
-        let room = self.room(table);
-        let fetch = self.blocked_lane.take_if(|lane| fetcher.fits(*lane, room));
+        let is_unblocked = |lane| fetcher.fits(lane, self.room(table));
+        let fetch = self.blocked_lane.is_some_and(is_unblocked);
+        self.blocked_lane.take_if(|_| fetch);
         let job = self.blocked_job && self.may_decompress(table, fetcher, true);
         self.blocked_job &= !job;
-        job || fetch.is_some()
+        job || fetch
     }
 
     /// The oldest segment that may be decoded now, of `only` one lane or of any.
@@ -101,13 +105,15 @@ impl Intake {
         id: SegmentId,
     ) -> Option<Decode> {
         let slice = table.update(&name, |partition| partition.queue.start_decoding(id, lane))??;
-        let decompresses = slice.is_compressed();
-        self.decompressing += usize::from(decompresses);
+        let decompressor = slice.is_compressed().then(|| {
+            self.decompressing += 1;
+            self.decompressors.pop().unwrap_or_default()
+        });
         Some(Decode {
             ticket: Ticket {
                 partition: name,
                 segment: id,
-                decompresses,
+                decompressor,
             },
             slice,
             limits: self.limits,
@@ -122,7 +128,8 @@ impl Intake {
         ticket: Ticket,
         decoded: Decoded,
     ) -> Option<TopicPartition> {
-        if ticket.decompresses {
+        if let Some(decompressor) = ticket.decompressor {
+            self.decompressors.push(decompressor);
             self.decompressing -= 1;
             // A buffer may be as little as half full.
             let output = 2 * decoded.chunks.iter().map(Chunk::size).sum::<usize>();
@@ -166,6 +173,12 @@ impl Intake {
         self.sweep_at = Some(table.now + HOLD_LIMIT);
         self.watch_for_stall(table);
         true
+    }
+
+    /// Gives idle memory back to the system.
+    pub(super) fn trim(&mut self) {
+        self.budget.trim();
+        self.decompressors.clear();
     }
 
     pub(super) fn sweep_at(&self) -> Option<Time> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::queue::SegmentId;
 use crate::client::{Value, Work};
 use crate::fetch::LaneId;
-use crate::record::{Decoded, Limits, Rest, Slice};
+use crate::record::{Decoded, Decompressor, Limits, Rest, Slice};
 use crate::{Pool, TopicPartition};
 
 /// One slice to decode.
@@ -22,12 +22,17 @@ pub(crate) struct Decode {
 pub(crate) struct Ticket {
     pub(super) partition: TopicPartition,
     pub(super) segment: SegmentId,
-    pub(super) decompresses: bool,
+    /// `None` for a slice that is only checked.
+    pub(super) decompressor: Option<Decompressor>,
 }
 
 impl Decode {
-    pub(crate) fn run(self) -> (Ticket, Decoded) {
-        (self.ticket, self.slice.decode(&self.limits, &self.pool))
+    pub(crate) fn run(mut self) -> (Ticket, Decoded) {
+        let decoded = match &mut self.ticket.decompressor {
+            Some(tables) => self.slice.decode_with(&self.limits, &self.pool, tables),
+            None => self.slice.decode(&self.limits, &self.pool),
+        };
+        (self.ticket, decoded)
     }
 }
 

@@ -278,8 +278,8 @@ impl Reader {
         self.intake.sweep_at().is_some()
     }
 
-    pub(super) fn trim(&self) {
-        self.intake.budget.trim();
+    pub(super) fn trim(&mut self) {
+        self.intake.trim();
     }
 
     pub(super) fn next_deadline(&self) -> Option<Time> {

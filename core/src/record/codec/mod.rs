@@ -97,9 +97,15 @@ impl Failure {
 
 /// Keeps the codecs' tables from one batch to the next.
 #[derive(Default)]
-pub(super) struct Decompressor {
+pub(crate) struct Decompressor {
     gzip: Option<Box<gzip::Decoder>>,
     zstd: Option<Box<zstd::Decoder>>,
+}
+
+impl fmt::Debug for Decompressor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Decompressor").finish_non_exhaustive()
+    }
 }
 
 impl Decompressor {
