@@ -1,5 +1,6 @@
 //! `cargo xtask lint`
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
@@ -29,7 +30,12 @@ pub(crate) fn run(mut args: Parser) -> Result<()> {
         "rustdoc",
         cargo(&["doc", "--workspace", "--no-deps", "--lib"]).env("RUSTDOCFLAGS", "-D warnings"),
     )?;
-    step("Published crates need no C compiler", &mut without_c()?)?;
+    let published = published()?;
+    step(
+        "Published crates need no C compiler",
+        &mut without_c(&published),
+    )?;
+    each_feature_alone(&published)?;
     crate::fuzz::lint()?;
 
     // The benchmark's Rust clients are too slow to build for more than this.
@@ -53,37 +59,53 @@ pub(crate) fn run(mut args: Parser) -> Result<()> {
 
 /// C is compiled by build scripts, which `cargo check` runs too. A cached success cannot hide one,
 /// because the `cc` crate has cargo run its script again whenever `CC` changes.
-fn without_c() -> Result<Command> {
+fn without_c(published: &[Package]) -> Command {
     let mut check = cargo(&["check"]);
-    for package in published()? {
-        check.args(["--package", &package]);
+    for package in published {
+        check.args(["--package", &package.name]);
     }
     check.env("CC", "false").env("CXX", "false");
-    Ok(check)
+    check
 }
 
-fn published() -> Result<Vec<String>> {
+/// Cargo merges the features of all that one command builds, so each command has only the crates
+/// that declare its feature.
+fn each_feature_alone(published: &[Package]) -> Result<()> {
+    let features = published.iter().flat_map(|package| package.features.keys());
+    let features: BTreeSet<_> = features.filter(|name| *name != "default").collect();
+    for feature in features {
+        let mut clippy = cargo(&["clippy", "--no-default-features", "--features", feature]);
+        for package in published {
+            if package.features.contains_key(feature) {
+                clippy.args(["--package", &package.name]);
+            }
+        }
+        let title = format!("clippy, with the feature {feature} alone");
+        step(&title, clippy.args(["--", "-D", "warnings"]))?;
+    }
+    let mut test = cargo(&["test", "--package=klamm-std", "--no-default-features"]);
+    step("Tests with no feature", test.arg("--test=without_codecs"))
+}
+
+#[derive(Deserialize)]
+struct Package {
+    name: String,
+    features: BTreeMap<String, Vec<String>>,
+    /// The registries that it may go to: any if absent, none for `publish = false`.
+    publish: Option<Vec<String>>,
+}
+
+fn published() -> Result<Vec<Package>> {
     #[derive(Deserialize)]
     struct Workspace {
         packages: Vec<Package>,
     }
 
-    #[derive(Deserialize)]
-    struct Package {
-        name: String,
-        /// The registries that it may go to: any if absent, none for `publish = false`.
-        publish: Option<Vec<String>>,
-    }
-
     let json = read(&mut cargo(&["metadata", "--no-deps", "--format-version=1"]))?;
-    let packages = serde_json::from_str::<Workspace>(&json)?.packages;
-    let names: Vec<_> = packages
-        .into_iter()
-        .filter(|package| package.publish != Some(Vec::new()))
-        .map(|package| package.name)
-        .collect();
-    ensure!(!names.is_empty(), "the workspace publishes no crate");
-    Ok(names)
+    let mut packages = serde_json::from_str::<Workspace>(&json)?.packages;
+    packages.retain(|package| package.publish != Some(Vec::new()));
+    ensure!(!packages.is_empty(), "the workspace publishes no crate");
+    Ok(packages)
 }
 
 fn python(module_and_args: &[&str]) -> Result<Command> {

@@ -228,6 +228,11 @@ impl ProduceSettings {
         if self.is_idempotent() && self.acks != Acks::All {
             return Err(invalid("enable.idempotence", "needs acks=all"));
         }
+        if !self.compression.is_available() {
+            let codec = self.compression;
+            let problem = format!("needs the `{codec}` feature, which this build lacks");
+            return Err(invalid("compression.type", problem));
+        }
         if self.delivery_timeout <= self.linger {
             return Err(invalid("delivery.timeout.ms", "must be above linger.ms"));
         }

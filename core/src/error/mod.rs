@@ -146,7 +146,7 @@ pub enum Error {
         position: Position,
     },
     /// A batch cannot be read. Everything before it has been delivered.
-    #[error("{partition} has stopped: {corruption}; call skip_corrupt or seek to go on")]
+    #[error("{partition} has stopped: {corruption}; {}", way_past(.corruption))]
     #[non_exhaustive]
     Corrupt {
         /// The partition, which alone stops.
@@ -458,6 +458,14 @@ impl std::error::Error for CommitError {}
 fn list(failures: &[(Address, CloseReason)]) -> String {
     let each = failures.iter().map(|(at, why)| format!("{at} ({why})"));
     each.collect::<Vec<_>>().join(", ")
+}
+
+fn way_past(corruption: &Corruption) -> &'static str {
+    if corruption.is_skippable() {
+        "call skip_corrupt or seek to go on"
+    } else {
+        "turn that feature on"
+    }
 }
 
 fn suffix(detail: &Option<String>) -> String {

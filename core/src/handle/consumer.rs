@@ -133,10 +133,20 @@ impl ConsumerHandle {
     ///
     /// # Errors
     ///
-    /// When `partition` has not stopped at a corrupt batch.
+    /// When `partition` has not stopped at a corrupt batch. A batch that only
+    /// [lacks its codec](crate::CorruptionCause::MissingCodec) is not skipped: its error is given
+    /// again.
     pub fn skip_corrupt(&self, partition: impl Into<TopicPartition>) -> Result<Position> {
         let partition = partition.into();
-        self.with(|consumer| consumer.skip_corrupt(&partition))
+        self.with(|consumer| {
+            let status = consumer.partition_status(&partition);
+            if let Some(error) = status.and_then(|status| status.last_error)
+                && matches!(&error, Error::Corrupt { corruption, .. } if !corruption.is_skippable())
+            {
+                return Err(error);
+            }
+            consumer.skip_corrupt(&partition)
+        })
     }
 
     /// Stops delivering `partitions` until they are resumed or revoked. Keep polling meanwhile.

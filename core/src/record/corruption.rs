@@ -1,12 +1,13 @@
 //! Batches that cannot be read, and the way past them.
 
+use std::fmt;
+
 use super::Compression;
 use super::batch::BatchHeader;
 use crate::Position;
 
 /// A batch that cannot be read. Everything before it is sound.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("offsets {from} to {} cannot be read: {cause}", resume.offset().get() - 1)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Corruption {
     from: Position,
     resume: Position,
@@ -19,7 +20,8 @@ impl Corruption {
         self.from
     }
 
-    /// Where to seek in order to give the batch up. It is always after [`from`](Self::from).
+    /// Where to seek in order to give the batch up. It is after [`from`](Self::from), except
+    /// with a [missing codec](CorruptionCause::MissingCodec), whose sound batch is never given up.
     ///
     /// A damaged header may not say where its batch ends. This then errs on the early side, and
     /// the same batch may be reported again.
@@ -30,6 +32,10 @@ impl Corruption {
     /// What is wrong with the batch.
     pub fn cause(&self) -> &CorruptionCause {
         &self.cause
+    }
+
+    pub(crate) fn is_skippable(&self) -> bool {
+        !matches!(self.cause, CorruptionCause::MissingCodec { .. })
     }
 
     /// `end` is the offset after the bad batch, if anything is known about it.
@@ -50,6 +56,15 @@ impl Corruption {
         following: Option<i64>,
         cause: CorruptionCause,
     ) -> Self {
+        if let CorruptionCause::Codec { codec, .. } = cause
+            && !codec.is_available()
+        {
+            return Self {
+                from,
+                resume: from,
+                cause: CorruptionCause::MissingCodec { codec },
+            };
+        }
         let following = following.filter(|&offset| offset > header.base_offset());
         let by_delta = header.next_offset();
         let by_count = header.base_offset().saturating_add(header.count().into());
@@ -69,6 +84,20 @@ impl Corruption {
         this
     }
 }
+
+impl fmt::Display for Corruption {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { from, cause, .. } = self;
+        if self.is_skippable() {
+            let last = self.resume.offset().get() - 1;
+            write!(f, "offsets {from} to {last} cannot be read: {cause}")
+        } else {
+            write!(f, "offset {from} cannot be read: {cause}")
+        }
+    }
+}
+
+impl std::error::Error for Corruption {}
 
 /// Why a batch cannot be read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -116,6 +145,13 @@ pub enum CorruptionCause {
     UnknownCodec {
         /// The codec's number.
         id: u8,
+    },
+    /// The codec is not [available](Compression::is_available). Nothing is known to be wrong with
+    /// the batch, so it cannot be skipped as a corrupt one can.
+    #[error("decompressing the batch needs the `{codec}` feature, which this build lacks")]
+    MissingCodec {
+        /// The codec that the header names.
+        codec: Compression,
     },
     /// The codec refused the data.
     #[error("the batch's {codec} data does not decompress: {reason}")]

@@ -179,6 +179,10 @@ impl BatchWriter {
     }
 
     /// Compresses the records and seals the batch. One with no offsets at all takes up one.
+    ///
+    /// # Panics
+    ///
+    /// If there are records, and the codec is not [available](Compression::is_available).
     pub fn finish(mut self) -> Bytes {
         if self.is_empty() {
             self.options.compression = Compression::None;

@@ -2,14 +2,45 @@
 //!
 //! Every codec decompresses straight into the caller's buffer and keeps no window of its own.
 
+#![cfg_attr(
+    not(all(
+        feature = "gzip",
+        feature = "lz4",
+        feature = "snappy",
+        feature = "zstd"
+    )),
+    allow(dead_code, reason = "each codec uses only some of what they share")
+)]
+
+#[cfg(not(all(
+    feature = "gzip",
+    feature = "lz4",
+    feature = "snappy",
+    feature = "zstd"
+)))]
+mod absent;
+#[cfg(feature = "gzip")]
 mod gzip;
+#[cfg(feature = "lz4")]
 mod lz4;
+#[cfg(feature = "snappy")]
 mod snappy;
+#[cfg(feature = "zstd")]
 mod zstd;
 
 use std::fmt;
 
-/// How a batch's records are compressed.
+#[cfg(not(feature = "gzip"))]
+use self::absent as gzip;
+#[cfg(not(feature = "lz4"))]
+use self::absent as lz4;
+#[cfg(not(feature = "snappy"))]
+use self::absent as snappy;
+#[cfg(not(feature = "zstd"))]
+use self::absent as zstd;
+
+/// How a batch's records are compressed. Each codec needs the crate feature of its name, and all
+/// four are on by default.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Compression {
     /// They are not.
@@ -26,8 +57,19 @@ pub enum Compression {
 }
 
 impl Compression {
-    /// Every choice, in the order of Kafka's codec numbers.
+    /// Every choice, available or not, in the order of Kafka's codec numbers.
     pub const ALL: [Self; 5] = [Self::None, Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd];
+
+    /// Whether this build can read and write it.
+    pub const fn is_available(self) -> bool {
+        match self {
+            Self::None => true,
+            Self::Gzip => cfg!(feature = "gzip"),
+            Self::Snappy => cfg!(feature = "snappy"),
+            Self::Lz4 => cfg!(feature = "lz4"),
+            Self::Zstd => cfg!(feature = "zstd"),
+        }
+    }
 
     pub(super) fn from_wire(id: u8) -> Option<Self> {
         Self::ALL.get(usize::from(id)).copied()
@@ -155,7 +197,7 @@ mod tests {
             plain.extend(words[rng.usize(..4)]);
             plain.push(rng.u8(..16));
         }
-        for codec in Compression::ALL {
+        for codec in Compression::ALL.into_iter().filter(|it| it.is_available()) {
             let mut input = Vec::new();
             codec.compress(&plain, &mut input);
             let mut decompressor = Decompressor::default();
