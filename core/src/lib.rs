@@ -44,6 +44,15 @@
 //! [`group::Membership`], [`fetch::Fetcher`] and [`commit::Committer`] are plain values that give
 //! requests and take responses as [wire bytes](wire). They never call each other, so each can be
 //! driven or property-tested alone.
+//!
+//! # Features
+//!
+//! | Feature | Default | Gives |
+//! |---|---|---|
+//! | `gzip`, `lz4`, `snappy`, `zstd` | On | That codec. Without it, its `compression.type` is refused, and a partition stops with an error at its first such batch |
+//! | `tls` | On | TLS, through rustls |
+//! | `files` | On | Reading `.properties` files, PEM files and the system's root certificates |
+//! | `json`, `avro` | Off | Those formats for typed records, through serde |
 
 mod admin;
 mod backoff;

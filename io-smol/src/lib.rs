@@ -26,6 +26,9 @@
 //! Every future here is `Send`, works under any executor, Tokio included, and may be dropped at any
 //! point: the [`Driver`] alone owns the sockets. Name resolution, codecs and callbacks run
 //! on smol's pool for blocking work.
+//!
+//! The features `gzip`, `lz4`, `snappy`, `zstd`, `tls` and `files` are on by default, and `json` and
+//! `avro` are off. [`klamm_core`](klamm_core#features) says what each gives.
 
 mod admin;
 mod callbacks;
@@ -44,3 +47,8 @@ pub use self::consumer::Consumer;
 pub use self::driver::Driver;
 pub use self::producer::Producer;
 pub use self::stream::RecordStream;
+
+/// Has the README's snippet compiled.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -27,6 +27,9 @@
 //!
 //! Each connection has a thread that reads it, so a stalled socket delays nobody else. Heartbeats
 //! and prefetching go on while the application works.
+//!
+//! The features `gzip`, `lz4`, `snappy`, `zstd`, `tls` and `files` are on by default, and `json` and
+//! `avro` are off. [`klamm_core`](klamm_core#features) says what each gives.
 
 mod admin;
 mod alarm;
@@ -51,3 +54,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
+
+/// Has the README's snippet compiled.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -31,7 +31,7 @@ pub use simulation::{
 pub use violation::{Invariant, Violation};
 pub use world::{Process, ProcessId, SimConsumer, SimProducer, World};
 
-/// Has the manual's snippets compiled.
+/// Has the README's snippet compiled.
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/simulator.md")]
-struct Manual;
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -50,5 +50,6 @@ pub fn running() -> bool {
 #[doc = include_str!("../../../docs/offsets.md")]
 #[doc = include_str!("../../../docs/producing.md")]
 #[doc = include_str!("../../../docs/security.md")]
+#[doc = include_str!("../../../docs/simulator.md")]
 #[doc = include_str!("../../../docs/typed-records.md")]
 struct Manual;
