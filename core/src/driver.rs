@@ -1,6 +1,7 @@
 //! What an [`Engine`](crate::Engine) and its driver say to each other.
 
 use std::fmt;
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -172,8 +173,8 @@ pub enum CloseReason {
     #[error("the peer closed the connection")]
     Eof,
     /// Resolving, connecting, reading or writing failed.
-    #[error("{0}")]
-    Io(String),
+    #[error(transparent)]
+    Io(IoFault),
     /// This step did not finish by its deadline.
     #[error("{0} timed out")]
     TimedOut(&'static str),
@@ -188,8 +189,40 @@ pub enum CloseReason {
     Authentication(#[from] AuthFault),
 }
 
-impl From<std::io::Error> for CloseReason {
-    fn from(error: std::io::Error) -> Self {
-        Self::Io(error.to_string())
+impl From<io::Error> for CloseReason {
+    fn from(error: io::Error) -> Self {
+        Self::Io(IoFault {
+            kind: error.kind(),
+            message: error.to_string(),
+        })
+    }
+}
+
+/// What is kept of an [`io::Error`], which cannot be cloned or compared. Text converts to one of
+/// the kind `Other`.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct IoFault {
+    kind: io::ErrorKind,
+    message: String,
+}
+
+impl IoFault {
+    /// Its kind, such as `ConnectionRefused`.
+    pub fn kind(&self) -> io::ErrorKind {
+        self.kind
+    }
+}
+
+impl From<String> for IoFault {
+    fn from(message: String) -> Self {
+        let kind = io::ErrorKind::Other;
+        Self { kind, message }
+    }
+}
+
+impl From<&str> for IoFault {
+    fn from(message: &str) -> Self {
+        message.to_owned().into()
     }
 }

@@ -100,8 +100,8 @@ pub mod api {
         CaughtUp, CloseOptions, Committed, Counters, Gap, GapCause, GroupStatus, PartitionStatus,
         Seek, Status, Waiting,
     };
-    pub use crate::driver::{Address, CloseReason};
-    pub use crate::error::{CommitError, Error, ErrorCode, Result};
+    pub use crate::driver::{Address, CloseReason, IoFault};
+    pub use crate::error::{CommitError, Error, ErrorCode, RecordPart, Result};
     pub use crate::group::{Identity, MemberState, assignor};
     pub use crate::handle::{
         AdminHandle, Assigned, ConsumerHandle, Event, Iter, OwnedRecord, Pending, ProducerHandle,

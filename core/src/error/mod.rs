@@ -163,8 +163,8 @@ pub enum Error {
         partition: TopicPartition,
         /// The record's offset.
         offset: Offset,
-        /// `key` or `value`.
-        part: &'static str,
+        /// The key or the value.
+        part: RecordPart,
         /// What is wrong with it.
         detail: String,
     },
@@ -176,8 +176,8 @@ pub enum Error {
     Unencodable {
         /// Where it was to go.
         topic: Topic,
-        /// `key` or `value`.
-        part: &'static str,
+        /// The key or the value.
+        part: RecordPart,
         /// What is wrong with it.
         detail: String,
     },
@@ -358,6 +358,34 @@ impl Error {
         }
     }
 
+    /// The innermost error behind one that wraps others, or else this one. Of several failed sends
+    /// or partitions, the first is followed.
+    ///
+    /// ```
+    /// use klamm_core::{Error, ErrorCode};
+    ///
+    /// fn needs_an_acl(error: &Error) -> bool {
+    ///     matches!(
+    ///         error.root_cause(),
+    ///         Error::Refused { code: ErrorCode::TOPIC_AUTHORIZATION_FAILED, .. }
+    ///     )
+    /// }
+    /// ```
+    pub fn root_cause(&self) -> &Self {
+        match self {
+            Self::Unsettled { cause, .. }
+            | Self::NotWritten { cause, .. }
+            | Self::MaybeWritten { cause, .. }
+            | Self::Unwatched { first: cause, .. }
+            | Self::Fatal(cause) => cause.root_cause(),
+            Self::Commit(commit) => match commit.failures().next() {
+                Some((_, first)) => first.root_cause(),
+                None => self,
+            },
+            _ => self,
+        }
+    }
+
     /// The partition that the error is about, if it is about one.
     pub fn partition(&self) -> Option<&TopicPartition> {
         match self {
@@ -419,6 +447,25 @@ impl Error {
         Self::Rebalanced {
             partition: partition.clone(),
         }
+    }
+}
+
+/// The part of a record that a format refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum RecordPart {
+    /// Its key.
+    Key,
+    /// Its value.
+    Value,
+}
+
+impl fmt::Display for RecordPart {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Key => "key",
+            Self::Value => "value",
+        })
     }
 }
 

@@ -168,7 +168,7 @@ impl Session {
 
         CloseReason::Tls(match error {
             // Trouble in mid-stream is the network's, and a new connection cures it.
-            other if self.is_answered => return CloseReason::Io(format!("TLS: {other}")),
+            other if self.is_answered => return CloseReason::Io(format!("TLS: {other}").into()),
             rustls::Error::InvalidCertificate(bad) => match bad {
                 // A signature is bad when a trusted CA only shares its name with the real one.
                 Bad::UnknownIssuer | Bad::BadSignature => TlsFault::UnknownCa,

@@ -31,7 +31,7 @@ pub use self::avro::{Avro, RegistryAvro};
 pub use self::basic::{F32, F64, I16, I32, I64, Nullable, Raw, Text, UuidText};
 #[cfg(feature = "json")]
 pub use self::json::Json;
-use crate::{Error, ProducerRecord, Record, Records, Result};
+use crate::{Error, ProducerRecord, Record, RecordPart, Records, Result};
 
 /// A parser may quote its input, which can be as long as a record.
 const LONGEST_DETAIL: usize = 300;
@@ -119,11 +119,14 @@ impl<K, V> Typed<K, V> {
             part,
             detail: detail(&error),
         };
-        let key = self.key.serialize(key).map_err(|it| refusal("key", it))?;
+        let key = self
+            .key
+            .serialize(key)
+            .map_err(|it| refusal(RecordPart::Key, it))?;
         let value = self
             .value
             .serialize(value)
-            .map_err(|it| refusal("value", it))?;
+            .map_err(|it| refusal(RecordPart::Value, it))?;
         Ok(ProducerRecord::to(topic).key(key).value(value))
     }
 }
@@ -136,8 +139,8 @@ impl<K: Deserializer, V: Deserializer> Typed<K, V> {
     /// [`Error::Undecodable`], with the record's topic, partition and offset.
     pub fn decode<'a>(&self, record: Record<'a>) -> Result<Decoded<'a, K, V>> {
         Ok(TypedRecord {
-            key: read(&self.key, &record, "key", record.key())?,
-            value: read(&self.value, &record, "value", record.value())?,
+            key: read(&self.key, &record, RecordPart::Key, record.key())?,
+            value: read(&self.value, &record, RecordPart::Value, record.value())?,
             record,
         })
     }
@@ -178,7 +181,7 @@ impl<K: Deserializer, V: Deserializer> Typed<K, V> {
 fn read<'a, D: Deserializer>(
     format: &D,
     record: &Record<'_>,
-    part: &'static str,
+    part: RecordPart,
     bytes: Option<&'a [u8]>,
 ) -> Result<D::Output<'a>> {
     let decoded = match bytes {
