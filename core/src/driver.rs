@@ -119,6 +119,8 @@ impl fmt::Debug for Input {
 }
 
 /// Something that the driver must do.
+///
+/// A driver that ignored an output would hang its client, so this enum is exhaustive on purpose.
 pub enum Output {
     /// Resolve the name afresh, try each of its addresses, and report the outcome.
     ///

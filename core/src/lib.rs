@@ -104,8 +104,8 @@ pub mod api {
     pub use crate::error::{CommitError, Error, ErrorCode, RecordPart, Result};
     pub use crate::group::{Identity, MemberState, assignor};
     pub use crate::handle::{
-        AdminHandle, Assigned, ConsumerHandle, Event, Iter, OwnedRecord, Pending, ProducerHandle,
-        Records, Revoking, TimedPosition, Watermarks,
+        AdminHandle, Assigned, ConsumerHandle, Event, OwnedRecord, Pending, ProducerHandle,
+        Records, RecordsIter, Revoking, TimedPosition, Watermarks,
     };
     pub use crate::offset::{LeaderEpoch, Offset, Position};
     pub use crate::producer::{

@@ -79,6 +79,12 @@ impl Deref for Topic {
     }
 }
 
+impl AsRef<str> for Topic {
+    fn as_ref(&self) -> &str {
+        &self.0
+    }
+}
+
 impl Borrow<str> for Topic {
     fn borrow(&self) -> &str {
         &self.0
@@ -98,13 +104,18 @@ impl fmt::Display for Topic {
 }
 
 /// Tells a topic from an earlier one of the same name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TopicId(Uuid);
 
 impl TopicId {
     /// The id with these bytes, or `None` for Kafka's all-zero "no id".
     pub fn new(bytes: [u8; 16]) -> Option<Self> {
         Self::from_wire(Uuid::from_bytes(bytes))
+    }
+
+    /// The id's bytes.
+    pub const fn to_bytes(self) -> [u8; 16] {
+        self.0.into_bytes()
     }
 
     pub(crate) fn from_wire(id: Uuid) -> Option<Self> {
@@ -120,6 +131,12 @@ impl TopicId {
 impl fmt::Display for TopicId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         Base64Display::new(self.0.as_bytes(), &BASE64_URL_SAFE_NO_PAD).fmt(f)
+    }
+}
+
+impl fmt::Debug for TopicId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "TopicId({self})")
     }
 }
 

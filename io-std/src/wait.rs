@@ -13,8 +13,8 @@ thread_local! {
     static IS_DRIVER: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Blocks on a call that has already started.
-pub trait Wait<T> {
+/// Blocks on a call that has already started. Only [`Pending`] can implement it.
+pub trait Wait<T>: sealed::Sealed {
     /// The call's result, once there is one. [`Pending::timeout`] bounds the wait.
     ///
     /// # Errors
@@ -22,6 +22,12 @@ pub trait Wait<T> {
     /// The call's own. Inside a callback it fails at once, where it could otherwise deadlock, and
     /// the call goes on detached.
     fn wait(self) -> Result<T>;
+}
+
+mod sealed {
+    pub trait Sealed {}
+
+    impl<T> Sealed for crate::Pending<T> {}
 }
 
 impl<T: 'static> Wait<T> for Pending<T> {

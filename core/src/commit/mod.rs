@@ -37,7 +37,7 @@ use crate::{
 };
 
 /// A position as the coordinator stores it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Checkpoint {
     /// Where the partition's next owner starts.
@@ -77,6 +77,7 @@ pub struct CommitId(u64);
 
 /// What a [`Committer`] tells its driver.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum CommitEvent {
     /// A commit has ended. Each ends once, and in the order of submission.
     Finished {

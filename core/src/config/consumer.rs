@@ -87,7 +87,8 @@ pub(crate) struct GroupSettings {
 }
 
 /// How a group shares out its partitions.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum GroupProtocol {
     /// One member assigns for all. Every broker has it.
     #[default]
@@ -198,7 +199,7 @@ pub(crate) struct FetchSettings {
 }
 
 /// Which transactional records are delivered.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum IsolationLevel {
     /// Those of committed transactions.
     ReadCommitted,
@@ -265,7 +266,8 @@ pub(crate) struct DeliverySettings {
 }
 
 /// Where to start when there is no committed offset, or the log no longer has it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Reset {
     /// At the oldest record.
     #[default]

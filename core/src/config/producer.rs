@@ -90,7 +90,7 @@ impl Builder<ProducerConfig> {
 }
 
 /// Who must have a record before it counts as written.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Acks {
     /// Every replica that is in sync.
     #[default]
@@ -112,7 +112,7 @@ impl Choice for Acks {
 
 /// How keys choose partitions, by librdkafka's names. A record that is not placed by its key joins
 /// the batch that is being filled.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Partitioning {
     /// As the Java client: by the murmur2 of any key that is not null.

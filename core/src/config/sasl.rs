@@ -8,7 +8,7 @@ use crate::Result;
 use crate::sasl::{Account, Credentials, Extensions, Hash, Secret, TokenSource};
 
 /// How a client proves who it is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum SaslMechanism {
     /// Sends the password as it is, so it belongs inside TLS.

@@ -15,7 +15,7 @@ const SASL_KEYS: &[&str] = &["sasl."];
 const TLS_KEYS: &[&str] = &["ssl.ca.", "ssl.certificate.", "ssl.key", "ssl.truststore."];
 
 /// How connections are secured.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum SecurityProtocol {
     /// Not at all.
     Plaintext,

@@ -179,7 +179,7 @@ impl Consumer {
         let Some((from, to)) = reader
             .table
             .corruption(partition)
-            .map(|bad| (bad.from(), bad.resume()))
+            .map(|bad| (bad.start(), bad.resume()))
         else {
             return Err(Error::Misuse(format!(
                 "{partition} has not stopped at a corrupt batch"

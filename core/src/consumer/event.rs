@@ -29,7 +29,7 @@ pub struct Gap {
 }
 
 /// Why a position moved.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum GapCause {
     /// The log does not have the position, usually through retention. `auto.offset.reset` applied.

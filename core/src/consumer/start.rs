@@ -10,7 +10,7 @@ use crate::config::Reset;
 use crate::{ConsumerConfig, Error, Position, Topic, TopicId, TopicPartition};
 
 /// Where to go on reading.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Seek {
     /// The first record that the log still has.

@@ -65,7 +65,7 @@ pub struct PartitionStatus {
 }
 
 /// What a partition waits for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Waiting {
     /// The application to poll: it has records ready.

@@ -41,7 +41,7 @@ use crate::{
 };
 
 /// One connection to one broker, which has one fetch in flight at a time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LaneId {
     broker: BrokerId,
     index: u8,
@@ -83,6 +83,7 @@ pub struct Room {
 
 /// The bounds of a partition's log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct LogEnds {
     /// The first offset that is kept.
     pub start: Offset,
@@ -92,6 +93,7 @@ pub struct LogEnds {
 
 /// What a [`Fetcher`] tells its driver.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum FetchEvent {
     /// News of one partition.
     Partition(TopicPartition, Outcome),
@@ -109,6 +111,7 @@ pub enum FetchEvent {
 
 /// What a broker said of one partition.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Outcome {
     /// The log from the last position on, which may be nothing.
     Fetched {

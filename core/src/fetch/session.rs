@@ -20,7 +20,7 @@ const OPENING_EPOCH: i32 = 0;
 const CLOSING_EPOCH: i32 = -1;
 
 /// Names a session on one broker.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SessionId(i32);
 
 impl SessionId {

@@ -56,7 +56,7 @@ pub struct TopicShape {
 }
 
 /// Who a commit comes from.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Identity {
     /// The member's id.
     pub member_id: String,
@@ -67,7 +67,7 @@ pub struct Identity {
 }
 
 /// Whether a static member means to come back. Any other member leaves either way.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Departure {
     /// Its partitions wait for it, for as long as its session lasts.
     Temporary,
@@ -76,7 +76,7 @@ pub enum Departure {
 }
 
 /// The states of the [module's diagram](self).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum MemberState {
     /// Not in the group, and not trying to be.
@@ -95,6 +95,7 @@ pub enum MemberState {
 
 /// What a [`Membership`] tells its driver.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum GroupEvent {
     /// These partitions, perhaps none, have been added.
     Assigned(BTreeSet<TopicPartition>),

@@ -30,7 +30,7 @@ struct Inner {
 }
 
 /// The bounds of a partition's log.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Watermarks {
     /// Before the first record that is kept.
@@ -40,7 +40,7 @@ pub struct Watermarks {
 }
 
 /// The first record at or after some time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct TimedPosition {
     /// Where to seek in order to read it.

@@ -21,4 +21,4 @@ pub use self::owned::OwnedRecord;
 pub use self::pending::Pending;
 pub use self::poller::Poller;
 pub use self::producer::{ProducerHandle, Sender, Sending};
-pub use self::records::{Iter, Records};
+pub use self::records::{Records, RecordsIter};

@@ -41,8 +41,8 @@ impl Records {
 
     /// The records, which borrow from this delivery.
     #[inline]
-    pub fn iter(&self) -> Iter<'_> {
-        Iter {
+    pub fn iter(&self) -> RecordsIter<'_> {
+        RecordsIter {
             current: None,
             parts: self.parts.iter(),
         }
@@ -231,22 +231,22 @@ impl fmt::Debug for Records {
 
 impl<'a> IntoIterator for &'a Records {
     type Item = Record<'a>;
-    type IntoIter = Iter<'a>;
+    type IntoIter = RecordsIter<'a>;
 
     #[inline]
-    fn into_iter(self) -> Iter<'a> {
+    fn into_iter(self) -> RecordsIter<'a> {
         self.iter()
     }
 }
 
 /// The records of a delivery.
 #[derive(Clone)]
-pub struct Iter<'a> {
+pub struct RecordsIter<'a> {
     current: Option<ChunkIter<'a>>,
     parts: std::slice::Iter<'a, Part>,
 }
 
-impl<'a> Iterator for Iter<'a> {
+impl<'a> Iterator for RecordsIter<'a> {
     type Item = Record<'a>;
 
     // Out of line, every field of every record goes through memory, which doubles a small one's cost.
@@ -269,12 +269,14 @@ impl<'a> Iterator for Iter<'a> {
     }
 }
 
-impl ExactSizeIterator for Iter<'_> {}
+impl ExactSizeIterator for RecordsIter<'_> {}
 
-impl FusedIterator for Iter<'_> {}
+impl FusedIterator for RecordsIter<'_> {}
 
-impl fmt::Debug for Iter<'_> {
+impl fmt::Debug for RecordsIter<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Iter").field("len", &self.len()).finish()
+        f.debug_struct("RecordsIter")
+            .field("len", &self.len())
+            .finish()
     }
 }

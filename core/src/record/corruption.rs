@@ -16,11 +16,11 @@ pub struct Corruption {
 
 impl Corruption {
     /// Where the good data ends.
-    pub fn from(&self) -> Position {
+    pub fn start(&self) -> Position {
         self.from
     }
 
-    /// Where to seek in order to give the batch up. It is after [`from`](Self::from), except
+    /// Where to seek in order to give the batch up. It is after [`start`](Self::start), except
     /// with a [missing codec](CorruptionCause::MissingCodec), whose sound batch is never given up.
     ///
     /// A damaged header may not say where its batch ends. This then errs on the early side, and

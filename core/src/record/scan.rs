@@ -15,6 +15,7 @@ const COMPRESSED_SLICE_SIZE: usize = 128 << 10;
 
 /// What [`scan`] found.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Scan {
     /// The whole batches. They cover the log from the start position to `next`, with no holes.
     pub slices: Vec<Slice>,

@@ -26,6 +26,7 @@ pub struct Limits {
 
 /// What one call of [`Slice::decode`] produced.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Decoded {
     /// They cover the log from the slice's start to where `rest` starts, with no holes.
     pub chunks: Vec<Chunk>,

@@ -7,7 +7,7 @@ use kafka_protocol::protocol::Decodable;
 use kafka_protocol::protocol::buf::{ByteBuf, NotEnoughBytesError};
 
 /// The most elements that one array of a message may have.
-pub const MAX_ARRAY_LEN: usize = 1 << 18;
+pub(crate) const MAX_ARRAY_LEN: usize = 1 << 18;
 
 pub(crate) fn decode<M: Decodable>(mut bytes: Bytes, version: i16) -> Result<M, String> {
     decode_front(&mut bytes, version)

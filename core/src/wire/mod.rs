@@ -12,7 +12,7 @@ use bytes::Bytes;
 use kafka_protocol::protocol::{Decodable, StrBytes};
 
 pub use self::api::{Api, Versions};
-pub use self::decode::MAX_ARRAY_LEN;
+pub(crate) use self::decode::MAX_ARRAY_LEN;
 pub(crate) use self::decode::{decode, decode_front};
 use crate::Error;
 

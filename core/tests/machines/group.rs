@@ -297,6 +297,7 @@ impl Member {
             GroupEvent::NeedTopics => self.needs_topics = true,
             GroupEvent::CoordinatorMoved | GroupEvent::HangUp => {}
             GroupEvent::Error(error) => panic!("{error}"),
+            other => panic!("unexpected {other:?}"),
         }
     }
 }

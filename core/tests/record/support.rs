@@ -214,7 +214,7 @@ impl Read {
 
     fn stop(mut self, corrupt: Option<Corruption>) -> Self {
         if let Some(corruption) = &corrupt {
-            assert_eq!(corruption.from(), self.next);
+            assert_eq!(corruption.start(), self.next);
             assert!(corruption.resume().offset() > self.next.offset());
         }
         self.corrupt = corrupt;

@@ -183,7 +183,7 @@ impl Reader {
         }
         match &corrupt {
             Some(corruption) => {
-                assert_eq!(corruption.from(), at);
+                assert_eq!(corruption.start(), at);
                 assert!(
                     corruption.resume().offset() > at.offset() || at.offset().get() == i64::MAX
                 );

@@ -189,7 +189,7 @@ fn a_batch_that_was_damaged_in_transit_is_read_after_a_seek(world: &World) {
     };
 
     relay.heal();
-    reader.seek((&topic, 0), corruption.from()).unwrap();
+    reader.seek((&topic, 0), corruption.start()).unwrap();
 
     assert_eq!(offsets(&reader.read(5), 0), range(3..8));
 }

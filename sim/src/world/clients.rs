@@ -22,13 +22,20 @@ pub struct SimProducer {
 }
 
 /// A [`SimConsumer`] or a [`SimProducer`], each of which runs on a machine of its own.
-pub trait Process {
+pub trait Process: sealed::Sealed {
     /// Which one it is.
     fn id(&self) -> ProcessId;
 }
 
+mod sealed {
+    pub trait Sealed {}
+
+    impl Sealed for super::SimConsumer {}
+    impl Sealed for super::SimProducer {}
+}
+
 /// Names a [`Process`] within its world.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ProcessId(pub(super) usize);
 
 impl Process for SimConsumer {

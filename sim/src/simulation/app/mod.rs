@@ -296,7 +296,7 @@ impl App {
                 corruption,
                 ..
             } => {
-                let offsets = corruption.from().offset().get()..corruption.resume().offset().get();
+                let offsets = corruption.start().offset().get()..corruption.resume().offset().get();
                 stage.oracle.is_corrupt(partition, offsets)
                     && self.consumer.skip_corrupt(partition).is_ok()
             }
