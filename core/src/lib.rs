@@ -54,6 +54,8 @@
 //! | `files` | On | Reading `.properties` files, PEM files and the system's root certificates |
 //! | `json`, `avro` | Off | Those formats for typed records, through serde |
 
+#![warn(clippy::missing_errors_doc)]
+
 mod admin;
 mod backoff;
 mod client;

@@ -87,7 +87,15 @@ impl Consumer {
         poll_fn(|cx| self.poll_with(cx, Poller::poll_records)).await
     }
 
-    /// As [`Self::poll`], errors and cancel safety included, but it gives every [`Event`].
+    /// As [`Self::poll`], but it gives every [`Event`].
+    ///
+    /// # Errors
+    ///
+    /// As [`Self::poll`].
+    ///
+    /// # Cancel safety
+    ///
+    /// Nothing is taken unless it is returned.
     pub async fn poll_event(&mut self) -> Result<Event> {
         poll_fn(|cx| self.poll_with(cx, Poller::poll_event)).await
     }

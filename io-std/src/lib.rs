@@ -31,6 +31,8 @@
 //! The features `gzip`, `lz4`, `snappy`, `zstd`, `tls` and `files` are on by default, and `json` and
 //! `avro` are off. [`klamm_core`](klamm_core#features) says what each gives.
 
+#![warn(clippy::missing_errors_doc)]
+
 mod admin;
 mod alarm;
 mod callbacks;

@@ -8,6 +8,12 @@
 //! | Check the client itself against its invariants | [`Scenario`] |
 //! | Put the brokers behind IO of your own | [`Cluster`] |
 //!
+//! A control or an observer of a [`Cluster`] fails with a [`ControlError`] when its broker, topic,
+//! partition or offset does not exist, or when Kafka would refuse the change.
+//!
+//! [`ClusterConfig`], [`Setup`], [`ProducerSetup`], [`Append`] and [`Message`] may gain fields in any
+//! release, so end their literals with `..Default::default()`.
+//!
 //! The features `proptest` and `arbitrary`, both on by default, make scenarios for those crates.
 
 mod cluster;

@@ -35,11 +35,19 @@ pub struct Server {
 
 impl Server {
     /// Serves a new cluster on ports that the system picks. Its wall clock is the real one.
+    ///
+    /// # Errors
+    ///
+    /// When the system gives no port or no thread.
     pub fn start(config: ClusterConfig) -> io::Result<Self> {
         Self::start_on(0, config)
     }
 
     /// Like [`start`](Self::start), with broker 1 on `port`, broker 2 on the next, and so on.
+    ///
+    /// # Errors
+    ///
+    /// When one of the ports is taken or above 65,535, or the system gives no thread.
     pub fn start_on(port: u16, mut config: ClusterConfig) -> io::Result<Self> {
         let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         config.start_timestamp = since_1970.as_millis() as i64;

@@ -22,6 +22,9 @@ use crate::{
 /// Calls run side by side, and retry for up to `default.api.timeout.ms`. Most give [`Results`], with
 /// an outcome for each item. Such a call fails as a whole only when no item has an outcome of its
 /// own, as when no broker can be reached.
+///
+/// Each call has started when it returns its [`Pending`]. That is safe to drop, and the call then
+/// goes on.
 #[derive(Clone)]
 pub struct AdminHandle(Arc<Shared<Admin>>);
 

@@ -20,6 +20,9 @@ use crate::{
 ///
 /// A call that returns a `Result` takes effect at once and never waits. One that needs a broker
 /// returns a [`Pending`]. After `close`, both kinds fail with [`Error::Closed`].
+///
+/// A `Pending` fails with [`Error::Timeout`] at its deadline, or with what a broker refused. It is
+/// safe to drop, and the call then goes on.
 #[derive(Clone)]
 pub struct ConsumerHandle(Arc<Inner>);
 

@@ -66,6 +66,8 @@ impl OwnedRecord {
     }
 
     /// Marks it as finished, and commits the finished prefix of its partition.
+    ///
+    /// It fails, and is safe to cancel, as [`Records::commit`].
     pub fn commit(mut self) -> Pending<Committed> {
         self.take_delivery().expect("it is unfinished").commit()
     }

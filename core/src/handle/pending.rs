@@ -20,6 +20,10 @@ use crate::client::{Client, OpId, Value, downcast};
 /// # Cancel safety
 ///
 /// Dropping it detaches it. The call itself is never cancelled.
+///
+/// # Panics
+///
+/// If it is polled again after it has given its result.
 #[must_use = "wait for it, await it, or call detach() to have a failure surface from poll or flush"]
 pub struct Pending<T> {
     /// `None` once the result has been taken or left to a callback.

@@ -30,6 +30,10 @@ impl ProducerHandle {
     ///
     /// [`Error::Unwatched`] if sends have failed whose `Pending` was
     /// detached or dropped. Each such failure is reported once, to whichever flush or close ends next.
+    ///
+    /// # Cancel safety
+    ///
+    /// The flush goes on whether or not it is awaited.
     pub fn flush(&self) -> Pending<()> {
         Pending::start_behind_callbacks(&self.shared, Producer::flush)
     }

@@ -56,6 +56,11 @@ impl Records {
     /// Marks every record as finished, and commits the finished prefix of each of their partitions.
     ///
     /// If a rebalance has taken one of them away, the error [says so](crate::Error::is_rebalanced).
+    ///
+    /// # Cancel safety
+    ///
+    /// The records are finished and the commit has started once this returns. Dropping the
+    /// [`Pending`] undoes neither, and a failure then surfaces from `poll`.
     pub fn commit(mut self) -> Pending<Committed> {
         let parts = std::mem::take(&mut self.parts);
         Pending::start(self.handle.shared(), |consumer, op| {

@@ -119,6 +119,10 @@ impl BatchWriter {
     }
 
     /// Appends a record at the next offset.
+    ///
+    /// # Errors
+    ///
+    /// When the batch has no room for it.
     pub fn append(&mut self, record: &NewRecord<'_>) -> Result<(), BatchFull> {
         let headers = record.headers.iter().copied();
         self.append_parts(record.timestamp, record.key, record.value, headers)
@@ -172,6 +176,10 @@ impl BatchWriter {
     /// Leaves the next `count` offsets without a record, as compaction does.
     ///
     /// This is for building a broker's side of a test. A real broker refuses such a batch.
+    ///
+    /// # Errors
+    ///
+    /// When the batch would have too many offsets.
     pub fn skip_offsets(&mut self, count: u32) -> Result<(), BatchFull> {
         let next = self.next_offset_delta.checked_add_unsigned(count);
         self.next_offset_delta = next.ok_or(BatchFull)?;

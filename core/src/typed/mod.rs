@@ -1,7 +1,8 @@
 //! Keys and values as Rust types.
 //!
 //! A format is a [`Serializer`], a [`Deserializer`] or both, and [`Typed`] pairs one for keys with one
-//! for values. Null is refused unless the format is [`Nullable`].
+//! for values. Null is refused unless the format is [`Nullable`]. `Json` needs the feature `json`,
+//! and `Avro` and `RegistryAvro` the feature `avro`.
 //!
 //! ```
 //! use klamm_core::typed::{I64, Nullable, Text, Typed};

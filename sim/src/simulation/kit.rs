@@ -28,7 +28,11 @@ pub struct Store {
 pub struct StoreError;
 
 impl Store {
-    /// Stores a record for good, unless the scenario makes this attempt fail.
+    /// Stores a record for good.
+    ///
+    /// # Errors
+    ///
+    /// When the scenario makes this attempt fail.
     pub fn put(&mut self, record: Record<'_>) -> Result<(), StoreError> {
         if let Some(remaining) = self.fail_after {
             self.fail_after = remaining.checked_sub(1);
@@ -93,6 +97,10 @@ impl Trial {
     }
 
     /// Runs the scenario of each seed, and shrinks the first that fails.
+    ///
+    /// # Errors
+    ///
+    /// When an [`Invariant`](crate::Invariant) is broken.
     pub fn run_seeds(&self, seeds: impl IntoIterator<Item = u64>) -> Result<(), Failure> {
         seeds
             .into_iter()
@@ -100,6 +108,10 @@ impl Trial {
     }
 
     /// Runs one scenario, such as one from proptest, without shrinking it.
+    ///
+    /// # Errors
+    ///
+    /// When an [`Invariant`](crate::Invariant) is broken.
     pub fn run(&self, scenario: &Scenario) -> Result<Report, Failure> {
         super::failure::check(scenario, Some(self))
     }

@@ -51,11 +51,19 @@ pub struct Report {
 
 impl Scenario {
     /// Runs it with simulated applications. To run your own handler, see [`Trial`].
+    ///
+    /// # Errors
+    ///
+    /// When an [`Invariant`](crate::Invariant) is broken.
     pub fn run(&self) -> Result<Report, Failure> {
         failure::check(self, None)
     }
 
     /// Runs the scenario of a seed, and shrinks it if it fails.
+    ///
+    /// # Errors
+    ///
+    /// When an [`Invariant`](crate::Invariant) is broken.
     pub fn run_seed(seed: u64) -> Result<Report, Failure> {
         failure::check_seed(seed, None)
     }

@@ -97,6 +97,10 @@ impl World {
     }
 
     /// Starts a consumer with these settings. `bootstrap.servers` is filled in.
+    ///
+    /// # Errors
+    ///
+    /// As [`ConsumerConfig::from_pairs`].
     pub fn consumer<K: AsRef<str>, V: AsRef<str>>(
         &mut self,
         settings: impl IntoIterator<Item = (K, V)>,
@@ -108,6 +112,10 @@ impl World {
     }
 
     /// Starts a producer with these settings. `bootstrap.servers` is filled in.
+    ///
+    /// # Errors
+    ///
+    /// As [`ProducerConfig::from_pairs`].
     pub fn producer<K: AsRef<str>, V: AsRef<str>>(
         &mut self,
         settings: impl IntoIterator<Item = (K, V)>,
@@ -150,6 +158,10 @@ impl World {
     }
 
     /// Waits for records, and gives none if `timeout` passes first. Other events are dropped.
+    ///
+    /// # Errors
+    ///
+    /// As [`Poller::poll_event`].
     pub fn poll(&mut self, consumer: &mut SimConsumer, timeout: Duration) -> Result<Records> {
         let deadline = self.now().saturating_add(timeout);
         loop {
@@ -162,6 +174,10 @@ impl World {
     }
 
     /// Waits for the next event, for at most `timeout`.
+    ///
+    /// # Errors
+    ///
+    /// As [`Poller::poll_event`].
     pub fn poll_event(
         &mut self,
         consumer: &mut SimConsumer,
@@ -173,6 +189,10 @@ impl World {
     }
 
     /// Waits until a producer has taken a record, and gives its result to come.
+    ///
+    /// # Errors
+    ///
+    /// When the record was not taken, as [`Sending::poll`](klamm_core::Sending::poll) lists.
     pub fn send(
         &mut self,
         producer: &SimProducer,
@@ -187,6 +207,10 @@ impl World {
     }
 
     /// Waits for a call to end.
+    ///
+    /// # Errors
+    ///
+    /// The call's own.
     pub fn wait<T: 'static>(&mut self, mut pending: Pending<T>) -> Result<T> {
         let bell = Bell::new();
         let result = self.run_until(LONGEST_WAIT, |_| poll_if_rung(&mut pending, &bell));
@@ -194,11 +218,19 @@ impl World {
     }
 
     /// Closes a consumer, and waits until it has committed and left.
+    ///
+    /// # Errors
+    ///
+    /// As [`Poller::close`].
     pub fn close(&mut self, mut consumer: SimConsumer) -> Result<()> {
         self.wait(consumer.poller.close(CloseOptions::default()))
     }
 
     /// Closes a producer, and waits until each of its records has been written or has failed.
+    ///
+    /// # Errors
+    ///
+    /// As [`Sender::close`].
     pub fn close_producer(&mut self, producer: SimProducer) -> Result<()> {
         self.wait(producer.sender.close(Duration::MAX))
     }

@@ -102,6 +102,10 @@ pub enum InvalidAssignment {
 /// With a cooperative assignor, a partition that another member still owns goes to nobody for now.
 /// Its owner revokes it and rejoins, and the next round grants it. Of several members that claim
 /// a partition the one with the highest generation owns it, and on a tie all must give it up.
+///
+/// # Errors
+///
+/// When the assignor's result cannot be used.
 pub fn assign(
     assignor: &dyn Assignor,
     members: &[Member],

@@ -51,6 +51,10 @@ impl Subscription {
     }
 
     /// Reads a member's metadata from a JoinGroup response, in any version.
+    ///
+    /// # Errors
+    ///
+    /// When the bytes are not in the consumer protocol's format.
     pub fn decode(bytes: Bytes) -> Result<Self, MalformedData> {
         let message: ConsumerProtocolSubscription = decode(bytes, "subscription")?;
         let topics = message.topics.iter().map(|name| name.as_str().into());
@@ -95,6 +99,10 @@ impl Assignment {
     ///
     /// No bytes at all mean no partitions: the coordinator sends that to a member whom the leader
     /// left out.
+    ///
+    /// # Errors
+    ///
+    /// When the bytes are not in the consumer protocol's format.
     pub fn decode(bytes: Bytes) -> Result<Self, MalformedData> {
         if bytes.is_empty() {
             return Ok(Self::default());
