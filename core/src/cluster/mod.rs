@@ -9,6 +9,7 @@ mod coordinator;
 mod handshake;
 mod metadata;
 mod network;
+mod peers;
 mod reach;
 
 use std::collections::VecDeque;
@@ -159,9 +160,8 @@ impl<T> Cluster<T> {
     }
 
     pub(crate) fn round_trip(&self, broker: BrokerId) -> Option<Duration> {
-        self.network
-            .peer(self.metadata.address(broker)?)?
-            .round_trip
+        let address = self.metadata.address(broker)?;
+        self.network.peers.round_trip(address)
     }
 
     pub(crate) fn has_wall_clock(&self) -> bool {
@@ -179,18 +179,14 @@ impl<T> Cluster<T> {
 
     /// The connection trouble that most likely explains a timeout.
     pub(crate) fn trouble(&self) -> Option<String> {
-        let outages = self
-            .network
-            .peers()
-            .filter_map(|(at, peer)| Some((at, peer.outage.as_ref()?)));
-        let (address, outage) = outages.max_by_key(|(_, outage)| outage.since)?;
+        let (address, outage) = self.network.peers.latest_outage()?;
         Some(format!("{address}: {}", outage.reason))
     }
 
     /// Since when every address that we know has been failing.
     pub(crate) fn down_since(&self) -> Option<Time> {
         self.candidates().try_fold(Time::ZERO, |latest, address| {
-            Some(latest.max(self.network.peer(address)?.outage.as_ref()?.since))
+            Some(latest.max(self.network.peers.outage(address)?.since))
         })
     }
 
@@ -372,7 +368,7 @@ impl<T> Cluster<T> {
                 .chain(self.coordinator())
                 .cloned()
                 .collect();
-            self.network.retain_peers(|address| known.contains(address));
+            self.network.peers.retain(|address| known.contains(address));
             self.events.push_back(ClusterEvent::MetadataUpdated);
         } else if answered {
             // This broker cannot help, or tells us to bootstrap again (KIP-1102). Try the next.
@@ -397,9 +393,9 @@ impl<T> Cluster<T> {
                 detail,
             )),
             _ => reach::shut_out(at, reason).or_else(|| {
-                let (network, metadata) = (&self.network, &self.metadata);
+                let (peers, metadata) = (&self.network.peers, &self.metadata);
                 self.suspects
-                    .handle_failure(now, at, network, metadata, &self.bootstrap)
+                    .handle_failure(now, at, peers, metadata, &self.bootstrap)
             }),
         };
         self.events.extend(error.map(ClusterEvent::Error));

@@ -1,18 +1,18 @@
-//! All of a client's connections: dialling, deadlines and backoff.
+//! All of a client's connections: dialling, deadlines and logins.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use bytes::Bytes;
 use fastrand::Rng;
-use tracing::{debug, info, warn};
+use tracing::debug;
 
 use super::connection::Connection;
-use crate::backoff::Backoff;
+use super::peers::Peers;
 use crate::config::ClientConfig;
 use crate::sasl::{Errand, Fetched, Login};
 use crate::wire::{Reply, Request, Versions};
-use crate::{Address, AuthFault, CloseReason, ConnId, Input, Link, Output, Pool, Time};
+use crate::{Address, CloseReason, ConnId, Input, Link, Output, Pool, Time};
 
 /// A broker serves one request at a time per connection, so what may wait long gets its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,34 +61,16 @@ pub struct Traffic {
     pub connection_failures: u64,
 }
 
-/// How one address has been doing.
-pub(super) struct Peer {
-    backoff: Backoff,
-    pub(super) ever_reached: bool,
-    ever_served: bool,
-    /// It has shaken hands and hung up on every request, as a SASL port does without a login.
-    may_want_login: bool,
-    pub(super) outage: Option<Outage>,
-    /// Its quickest response, which the round trip cannot exceed.
-    pub(super) round_trip: Option<Duration>,
-}
-
-pub(super) struct Outage {
-    pub(super) since: Time,
-    pub(super) reason: CloseReason,
-}
-
 /// A tag, with when its request was sent.
 type Timed<T> = (Time, T);
 
 pub(super) struct Network<T> {
+    pub(super) peers: Peers,
     config: ClientConfig,
     pool: Pool,
-    rng: Rng,
     login: Option<Login>,
     /// The results of errands, until the driver next tells the time.
     fetched: Vec<Fetched>,
-    peers: BTreeMap<Address, Peer>,
     routes: BTreeMap<Route, ConnId>,
     connections: BTreeMap<ConnId, (Route, Connection<Timed<T>>)>,
     outputs: VecDeque<Output>,
@@ -102,10 +84,9 @@ impl<T> Network<T> {
         Self {
             login: credentials.map(|credentials| Login::new(credentials, seed, rng.u64(..))),
             fetched: Vec::new(),
+            peers: Peers::new(config.reconnect, rng),
             config,
             pool,
-            rng,
-            peers: BTreeMap::new(),
             routes: BTreeMap::new(),
             connections: BTreeMap::new(),
             outputs: VecDeque::new(),
@@ -129,8 +110,7 @@ impl<T> Network<T> {
     }
 
     pub(super) fn can_dial(&self, now: Time, route: &Route) -> bool {
-        let rested = |peer: &Peer| peer.backoff.is_over(now);
-        !self.routes.contains_key(route) && self.peer(&route.address).is_none_or(rested)
+        !self.routes.contains_key(route) && self.peers.is_rested(now, &route.address)
     }
 
     /// The routes in `lane`, open or still opening.
@@ -220,7 +200,7 @@ impl<T> Network<T> {
                 Some(connection.held_until()),
             ]
         });
-        let peers = self.peers.values().map(|peer| Some(peer.backoff.until()));
+        let peers = [self.peers.next_deadline(now)];
         let login = self.login.iter().map(Login::next_deadline);
         now.next_of(connections.chain(peers).chain(login))
     }
@@ -231,18 +211,6 @@ impl<T> Network<T> {
 
     pub(super) fn poll_notice(&mut self) -> Option<Notice<T>> {
         self.notices.pop_front()
-    }
-
-    pub(super) fn peer(&self, address: &Address) -> Option<&Peer> {
-        self.peers.get(address)
-    }
-
-    pub(super) fn peers(&self) -> impl Iterator<Item = (&Address, &Peer)> {
-        self.peers.iter()
-    }
-
-    pub(super) fn retain_peers(&mut self, keep: impl Fn(&Address) -> bool) {
-        self.peers.retain(|address, _| keep(address));
     }
 
     pub(super) fn traffic(&self) -> Traffic {
@@ -286,8 +254,7 @@ impl<T> Network<T> {
         let Some((route, connection)) = self.connections.get_mut(&id) else {
             return Ok(());
         };
-        let peer = self.peers.get(&route.address);
-        connection.handle_connected(now, peer.is_some_and(|peer| peer.may_want_login))
+        connection.handle_connected(now, self.peers.may_want_login(&route.address))
     }
 
     fn resume_logins(&mut self, now: Time, fetched: Fetched) {
@@ -325,17 +292,9 @@ impl<T> Network<T> {
             return Ok(());
         }
 
-        let address = route.address.clone();
-        let peer = self.peer_mut(&address);
-        peer.ever_reached = true;
-        if peer.outage.take().is_some() {
-            info!(%address, "the broker answers again");
-        }
-        // Only real work ends the backoff: a broker may shake hands and then drop every request.
+        self.peers.note_reached(&route.address);
         if let Some(((sent_at, tag), reply)) = answered {
-            peer.round_trip = peer.round_trip.into_iter().chain([now - sent_at]).min();
-            peer.backoff.reset();
-            (peer.ever_served, peer.may_want_login) = (true, false);
+            self.peers.note_served(&route.address, now - sent_at);
             self.notices.push_back(Notice::Reply(tag, reply));
         }
         Ok(())
@@ -360,18 +319,13 @@ impl<T> Network<T> {
         // Brokers close idle sockets as a matter of course.
         if !connection.is_idle() {
             // A broker that has worked is more likely to be restarting than to be set up otherwise.
-            let has_worked = self.peer(&address).is_some_and(|peer| peer.ever_reached);
-            let reason = if has_worked {
+            let reason = if self.peers.was_reached(&address) {
                 reason
             } else {
                 connection.explain(reason)
             };
-            let peer = self.peer_mut(&address);
-            peer.may_want_login = match &reason {
-                CloseReason::Eof | CloseReason::Io(_) => established && !peer.ever_served,
-                other => matches!(other, CloseReason::Authentication(AuthFault::Required(_))),
-            };
-            self.blame(now, &address, reason.clone());
+            self.traffic.connection_failures += 1;
+            self.peers.blame(now, &address, reason.clone(), established);
             self.notices.push_back(Notice::Failed {
                 address,
                 reason,
@@ -379,29 +333,9 @@ impl<T> Network<T> {
             });
         } else {
             // Still, a peer that hangs up after every handshake must not be redialled in a loop.
-            self.rest(now, &address);
+            self.peers.rest(now, &address);
         }
         self.close(id);
-    }
-
-    fn blame(&mut self, now: Time, address: &Address, reason: CloseReason) {
-        self.traffic.connection_failures += 1;
-        self.rest(now, address);
-        let peer = self.peer_mut(address);
-        let since = peer.outage.as_ref().map(|outage| outage.since);
-        if since.is_none() {
-            warn!(%address, %reason, "the connection failed; retrying");
-        }
-        let since = since.unwrap_or(now);
-        peer.outage = Some(Outage { since, reason });
-    }
-
-    /// Several lanes that fail together count as one failure.
-    fn rest(&mut self, now: Time, address: &Address) {
-        let backoff = &mut self.peer_mut(address).backoff;
-        if backoff.is_over(now) {
-            backoff.fail(now);
-        }
     }
 
     fn close(&mut self, id: ConnId) {
@@ -413,16 +347,5 @@ impl<T> Network<T> {
         let lost = connection.into_tags();
         self.notices
             .extend(lost.map(|(_, tag)| Notice::Reply(tag, Reply::Lost)));
-    }
-
-    fn peer_mut(&mut self, address: &Address) -> &mut Peer {
-        self.peers.entry(address.clone()).or_insert_with(|| Peer {
-            backoff: Backoff::new(self.config.reconnect, self.rng.u64(..)),
-            ever_reached: false,
-            ever_served: false,
-            may_want_login: false,
-            outage: None,
-            round_trip: None,
-        })
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::metadata::Metadata;
-use super::network::Network;
+use super::peers::Peers;
 use crate::config::ClientConfig;
 use crate::{Address, CloseReason, Error, Time, TlsFault};
 
@@ -45,17 +45,19 @@ impl Suspects {
     }
 
     /// The error to report, if any, now that `at` has failed.
-    pub(super) fn handle_failure<T>(
+    pub(super) fn handle_failure(
         &mut self,
         now: Time,
         at: &Address,
-        network: &Network<T>,
+        peers: &Peers,
         metadata: &Metadata,
         bootstrap: &[Address],
     ) -> Option<Error> {
         let failure = |address: &Address| {
-            let peer = network.peer(address).filter(|peer| !peer.ever_reached)?;
-            Some((address.clone(), peer.outage.as_ref()?.reason.clone()))
+            let outage = peers
+                .outage(address)
+                .filter(|_| !peers.was_reached(address))?;
+            Some((address.clone(), outage.reason.clone()))
         };
         let Some(confirmed_at) = metadata.updated_at() else {
             let failures = bootstrap.iter().map(failure).collect::<Option<_>>()?;
@@ -70,8 +72,7 @@ impl Suspects {
         self.failing
             .retain(|address, _| advertised().any(|it| it == address));
 
-        let reached = |address| network.peer(address).is_some_and(|peer| peer.ever_reached);
-        let patience = if advertised().any(reached) {
+        let patience = if advertised().any(|address| peers.was_reached(address)) {
             ONE_NEVER_REACHED
         } else {
             NONE_REACHED
