@@ -6,24 +6,26 @@
 //!                 └──────────────── the group rebalances ────────┴───────────────────┘
 //! ```
 
+mod claim;
 mod leader;
 mod requests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{
     HeartbeatResponse, JoinGroupResponse, LeaveGroupResponse, SyncGroupResponse,
 };
 use tracing::debug;
 
+use self::claim::{Claim, LastAssignment};
 use self::leader::Leadership;
+use self::requests::Round;
 use super::assignor::Assignment;
 use super::member::{Member, Sent};
 use super::{GroupEvent, MemberState, TopicShape};
-use crate::wire::{Api, Reply};
-use crate::{Error, Time, Topic, TopicPartition};
+use crate::wire::{Api, Reply, Request, Versions};
+use crate::{Error, Result, Time, Topic};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Classic {
@@ -32,12 +34,7 @@ pub(super) struct Classic {
     member_id: String,
     /// A SyncGroup has succeeded under this id, so the coordinator has written it down.
     id_is_stored: bool,
-    /// The topics of the last JoinGroup. Wanting others takes another.
-    joined_with: BTreeSet<Topic>,
-    /// The partitions that the last JoinGroup said we own.
-    claimed: BTreeSet<TopicPartition>,
-    /// The last assignment outlives its revocation, for sticky assignors.
-    last: Option<LastAssignment>,
+    claim: Claim,
     leadership: Option<Leadership>,
 }
 
@@ -49,31 +46,18 @@ enum State {
     Assigning {
         protocol: String,
     },
-    Syncing {
-        protocol: String,
-        /// Encoded, by member id. A follower has none.
-        assignments: Vec<(String, Bytes)>,
-    },
+    Syncing(Round),
     Stable {
         must_rejoin: bool,
     },
     Leaving,
 }
 
-#[derive(Clone, Debug)]
-struct LastAssignment {
-    generation: i32,
-    partitions: BTreeSet<TopicPartition>,
-    user_data: Option<Bytes>,
-}
-
 impl Classic {
     pub(super) fn state(&self) -> MemberState {
         match self.state {
             State::Outside => MemberState::Outside,
-            State::Joining | State::Assigning { .. } | State::Syncing { .. } => {
-                MemberState::Joining
-            }
+            State::Joining | State::Assigning { .. } | State::Syncing(_) => MemberState::Joining,
             State::Stable { .. } => MemberState::Stable,
             State::Leaving => MemberState::Leaving,
         }
@@ -98,7 +82,7 @@ impl Classic {
             member.revoke_unless(|_| false);
             // The coordinator takes no commit between two generations, and the next one may be
             // waiting for our SyncGroup. So a join that has begun goes on until the release.
-            let has_begun = matches!(self.state, State::Assigning { .. } | State::Syncing { .. });
+            let has_begun = matches!(self.state, State::Assigning { .. } | State::Syncing(_));
             if !(member.is_revoking() && (held || has_begun)) {
                 self.start_leaving(member);
             }
@@ -116,7 +100,7 @@ impl Classic {
         };
         match self.state {
             State::Outside => self.state = State::Joining,
-            State::Stable { must_rejoin } if must_rejoin || wanted.topics != self.joined_with => {
+            State::Stable { must_rejoin } if must_rejoin || wanted.topics != self.claim.topics => {
                 let topics = wanted.topics.clone();
                 let cooperative = member.settings.assignors.iter().all(|a| a.is_cooperative());
                 member.revoke_unless(|partition| cooperative && topics.contains(&partition.topic));
@@ -134,12 +118,31 @@ impl Classic {
         match self.state {
             State::Outside | State::Assigning { .. } => None,
             State::Joining => Some(Api::JoinGroup),
-            State::Syncing { .. } => Some(Api::SyncGroup),
+            State::Syncing(_) => Some(Api::SyncGroup),
             State::Leaving if !member.is_revoking() => Some(Api::LeaveGroup),
             State::Stable { .. } | State::Leaving => {
                 member.heartbeat_is_due(now).then_some(Api::Heartbeat)
             }
         }
+    }
+
+    pub(super) fn request(
+        &mut self,
+        member: &Member,
+        now: Time,
+        versions: &Versions,
+    ) -> Option<Result<Request>> {
+        let id = &self.member_id;
+        Some(match (&self.state, self.next_api(member, now)?) {
+            (State::Joining, _) => {
+                self.claim.topics = member.wanted.as_ref()?.topics.clone();
+                self.claim.owned.clone_from(&member.owned);
+                requests::join(member, id, &self.claim, versions)
+            }
+            (State::Syncing(round), _) => requests::sync(member, id, round, versions),
+            (_, Api::LeaveGroup) => requests::leave(member, id, versions),
+            _ => requests::heartbeat(member, id, versions),
+        })
     }
 
     pub(super) fn handle_topics(&mut self, member: &mut Member, all: &BTreeMap<Topic, TopicShape>) {
@@ -150,14 +153,14 @@ impl Classic {
             State::Assigning { protocol } => match leadership.assign(all) {
                 Ok(assignments) => {
                     let protocol = std::mem::take(protocol);
-                    self.state = State::Syncing {
+                    self.state = State::Syncing(Round {
                         protocol,
                         assignments,
-                    };
+                    });
                 }
                 Err(error) => member.fail(error),
             },
-            State::Syncing { .. } => leadership.observe(all),
+            State::Syncing(_) => leadership.observe(all),
             State::Stable { must_rejoin } => {
                 leadership.observe(all);
                 *must_rejoin |= leadership.is_outdated();
@@ -198,7 +201,7 @@ impl Classic {
                 // Either the coordinator held it, or this process was frozen with the answer
                 // waiting and has been put out since. Asking again tells which, at once.
                 let is_old = now - sent.at >= member.heartbeat_patience()
-                    && matches!(self.state, State::Syncing { .. });
+                    && matches!(self.state, State::Syncing(_));
                 if is_old && response.as_ref().is_some_and(|it| it.error_code == 0) {
                     return member.extend_session(now - sent.at);
                 }
@@ -272,10 +275,10 @@ impl Classic {
             member.events.push_back(GroupEvent::NeedTopics);
             self.state = State::Assigning { protocol };
         } else {
-            self.state = State::Syncing {
+            self.state = State::Syncing(Round {
                 protocol,
                 assignments: Vec::new(),
-            };
+            });
         }
         Ok(())
     }
@@ -286,7 +289,7 @@ impl Classic {
         now: Time,
         response: Option<SyncGroupResponse>,
     ) -> Option<Result<(), ResponseError>> {
-        if !matches!(self.state, State::Syncing { .. }) {
+        if !matches!(self.state, State::Syncing(_)) {
             return None;
         }
         // Whatever went wrong, the way on is another join.
@@ -322,7 +325,7 @@ impl Classic {
         }
         // What a cooperative round takes from us, only the next can give to another member. That
         // holds too for what we claimed and have released since.
-        let has_yielded = member.is_revoking() || !self.claimed.is_subset(&partitions);
+        let has_yielded = member.is_revoking() || !self.claim.owned.is_subset(&partitions);
         let outdated = self
             .leadership
             .as_ref()
@@ -330,7 +333,7 @@ impl Classic {
         self.state = State::Stable {
             must_rejoin: has_yielded || outdated,
         };
-        self.last = member.generation.map(|generation| LastAssignment {
+        self.claim.last = member.generation.map(|generation| LastAssignment {
             generation,
             partitions,
             user_data,
@@ -383,7 +386,7 @@ impl Classic {
 
     fn lose(&mut self, member: &mut Member, why: impl std::fmt::Display) {
         member.lose(why);
-        self.last = None;
+        self.claim.last = None;
         self.leadership = None;
         if !matches!(self.state, State::Outside | State::Leaving) {
             self.state = State::Joining;
