@@ -72,28 +72,29 @@ impl Task {
     ) -> ControlFlow<Option<Error>> {
         let is_late = now >= *self.deadline.get_or_insert(now + self.timeout);
         let may_start = self.census.is_none_or(|it| cluster.metadata.has_seen(it));
-        let recipients = may_start.then(|| self.call.recipients(&cluster.metadata));
-        if recipients.as_ref().is_some_and(Vec::is_empty) {
-            return ControlFlow::Break(None);
-        }
-        if is_late {
-            return ControlFlow::Break(Some(Error::Timeout {
-                operation: self.call.operation(),
-                cause: self.setback.take().or_else(|| cluster.trouble()),
-            }));
-        }
-        let recipients = recipients.unwrap_or_default();
-        self.lines
-            .retain(|to, line| line.in_flight.is_some() || recipients.contains(to));
-        for to in recipients {
-            if let Err(error) = self.send(now, &to, cluster) {
-                return match self.call.give_up_on(&to, error) {
-                    Ok(()) => self.advance(now, cluster),
-                    Err(error) => ControlFlow::Break(Some(error)),
-                };
+        loop {
+            let recipients = may_start.then(|| self.call.recipients(&cluster.metadata));
+            if recipients.as_ref().is_some_and(Vec::is_empty) {
+                return ControlFlow::Break(None);
+            }
+            if is_late {
+                return ControlFlow::Break(Some(Error::Timeout {
+                    operation: self.call.operation(),
+                    cause: self.setback.take().or_else(|| cluster.trouble()),
+                }));
+            }
+            let recipients = recipients.unwrap_or_default();
+            self.lines
+                .retain(|to, line| line.in_flight.is_some() || recipients.contains(to));
+            let fails = |to| Some((self.send(now, &to, cluster).err()?, to));
+            let Some((error, to)) = recipients.into_iter().find_map(fails) else {
+                return ControlFlow::Continue(());
+            };
+            // Giving up on one recipient may make room for the next.
+            if let Err(error) = self.call.give_up_on(&to, error) {
+                return ControlFlow::Break(Some(error));
             }
         }
-        ControlFlow::Continue(())
     }
 
     /// An error ends the call.
