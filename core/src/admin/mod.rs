@@ -53,6 +53,8 @@ pub(crate) struct Admin {
     finished: VecDeque<(OpId, Result<Value>)>,
     /// The first failure that nobody watched, for `close` to return.
     unwatched: Option<Error>,
+    /// What `close` returns otherwise, if it had to end calls.
+    cut_short: Option<Error>,
     rng: Rng,
     now: Time,
     /// When [`Self::advance`] is next due, unless something happens first.
@@ -70,6 +72,7 @@ impl Admin {
             tasks: BTreeMap::new(),
             finished: VecDeque::new(),
             unwatched: None,
+            cut_short: None,
             rng,
             now: Time::ZERO,
             due_at: None,
@@ -181,18 +184,13 @@ impl Admin {
         let Life::Closing(op, _) = self.life else {
             return;
         };
-        // The handle must see the last results first: one of them may be an unwatched failure.
-        if !self.finished.is_empty() {
-            return self.wake_driver();
-        }
-        let cut_short = (!self.tasks.is_empty()).then(|| Error::Timeout {
+        self.cut_short = (!self.tasks.is_empty()).then(|| Error::Timeout {
             operation: "closing",
             cause: self.cluster.trouble(),
         });
         self.abandon();
-        let failure = self.unwatched.take().or(cut_short);
-        let result = failure.map_or_else(|| Ok(Box::new(()) as Value), Err);
-        self.finished.push_back((op, result));
+        // Its failure is told by `take_reported`, once the handle has seen the last results.
+        self.finished.push_back((op, Ok(Box::new(()))));
     }
 
     fn end(&mut self, op: OpId, cause: Option<Error>) {
@@ -237,6 +235,11 @@ impl Client for Admin {
             warn!(%error, "a call that nobody waits for has failed");
             self.unwatched.get_or_insert(error);
         }
+    }
+
+    fn take_reported(&mut self) -> Result<()> {
+        let failure = self.unwatched.take().or(self.cut_short.take());
+        failure.map_or(Ok(()), Err)
     }
 
     fn trouble(&self) -> Option<String> {
