@@ -23,6 +23,15 @@ pub(super) struct Stage {
     pub(super) oracle: Oracle,
     pub(super) sends: Sends,
     pub(super) deliveries: u64,
+    /// The broker that no client can reach.
+    pub(super) isolated: Option<i32>,
+}
+
+impl Stage {
+    pub(super) fn isolate(&mut self, broker: Option<i32>) {
+        self.isolated = broker;
+        self.world.isolate(broker);
+    }
 }
 
 enum Delivery {

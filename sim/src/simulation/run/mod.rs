@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use tracing::debug;
 
+use self::producing::Producing;
 use super::app::{App, Stage};
 use super::messages::{LARGE_BYTES, Messages};
 use super::oracle::{Oracle, Sends};
@@ -23,13 +24,9 @@ pub(super) struct Run<'a> {
     stage: Stage,
     apps: [Option<App>; SLOTS],
     starts: [u32; SLOTS],
-    writer: Option<Writer>,
-    writer_starts: u32,
-    /// The most that one batch takes once it is decompressed, roughly.
-    largest_batch: usize,
+    producing: Producing,
     messages: Messages,
     trial: Option<&'a Trial>,
-    isolated: Option<i32>,
 }
 
 impl<'a> Run<'a> {
@@ -44,15 +41,13 @@ impl<'a> Run<'a> {
                 oracle: Oracle::new(setup, trial.is_some()),
                 sends: Sends::new(producer.guarantee),
                 deliveries: 0,
+                isolated: None,
             },
             apps: Default::default(),
             starts: [0; SLOTS],
-            writer: None,
-            writer_starts: 0,
-            largest_batch: 9 * LARGE_BYTES,
+            producing: Producing::new(),
             messages: Messages::new(trial.and_then(|trial| trial.new_message.clone())),
             trial,
-            isolated: None,
         };
         for (topic, partitions) in TOPICS.into_iter().zip([setup.partitions.max(1), 1]) {
             run.cluster()
@@ -68,7 +63,7 @@ impl<'a> Run<'a> {
         starts
             .chain(scenario.steps.iter().copied())
             .try_for_each(|step| run.step(step))?;
-        run.recover()?;
+        recovery::recover(&mut run)?;
         let (receipts, failed_sends) = run.stage.sends.totals();
         Ok(Report {
             digest: run.stage.world.digest(),
@@ -98,11 +93,11 @@ impl<'a> Run<'a> {
             }
             Step::Start { .. } if self.stage.setup.manual_assignment => self.start(0)?,
             Step::Start { consumer } => self.start(usize::from(consumer) % SLOTS)?,
-            Step::Producer(step) => self.change_writer(step)?,
+            Step::Producer(step) => self.producing.change(&mut self.stage, step)?,
             _ => {
                 // A control fails when it has nothing to act on, such as a broker that is stopped.
-                let _ = self.change_cluster(step);
-                self.change_app(step);
+                let _ = changes::change_cluster(&mut self.stage, &mut self.messages, step);
+                changes::change_app(&mut self.stage, &mut self.apps, step);
             }
         }
         self.stage.oracle.follow_logs(self.stage.world.cluster());
@@ -123,7 +118,12 @@ impl<'a> Run<'a> {
             }
             let apps = self.apps.iter().flatten().filter_map(App::next_deadline);
             let next = apps
-                .chain(self.writer.as_ref().and_then(Writer::next_deadline))
+                .chain(
+                    self.producing
+                        .writer
+                        .as_ref()
+                        .and_then(Writer::next_deadline),
+                )
                 .chain(self.stage.world.next_deadline())
                 .fold(deadline, Duration::min);
             self.stage.world.advance(next);
@@ -136,10 +136,10 @@ impl<'a> Run<'a> {
         for app in self.apps.iter_mut().flatten() {
             app.probe(&mut self.stage)?;
             if self.stage.setup.small_memory && self.trial.is_none() {
-                check_memory(app, &self.stage, self.largest_batch)?;
+                check_memory(app, &self.stage, self.producing.largest_batch)?;
             }
         }
-        if let Some(writer) = &mut self.writer {
+        if let Some(writer) = &mut self.producing.writer {
             writer.check(self.stage.world.now(), &self.stage.sends)?;
         }
         self.stage.world.probe()
@@ -150,7 +150,7 @@ impl<'a> Run<'a> {
         self.stage
             .oracle
             .follow_requests(self.stage.world.cluster())?;
-        let mut worked = self.work_writer()?;
+        let mut worked = self.producing.work(&mut self.stage)?;
         for slot in &mut self.apps {
             if let Some(app) = slot {
                 worked |= app.work(&mut self.stage)?;
@@ -160,7 +160,7 @@ impl<'a> Run<'a> {
             }
         }
         worked |= self.stage.world.work()?;
-        self.follow_produced()?;
+        self.producing.follow_produced(&mut self.stage)?;
         self.stage
             .oracle
             .follow_requests(self.stage.world.cluster())?;
@@ -195,11 +195,6 @@ impl<'a> Run<'a> {
         self.apps[slot]
             .insert(app)
             .subscribe(&mut self.stage, Subscription::Both)
-    }
-
-    fn isolate(&mut self, broker: Option<i32>) {
-        self.isolated = broker;
-        self.stage.world.isolate(broker);
     }
 
     fn cluster(&mut self) -> &mut Cluster {

@@ -4,20 +4,34 @@ use std::time::Duration;
 
 use tracing::debug;
 
-use super::Run;
-use super::recovery::{GLANCE, PATIENCE};
 use crate::ProducerStep;
+use crate::simulation::app::Stage;
 use crate::simulation::messages::LARGE_BYTES;
-use crate::simulation::setup::DELIVERY_TIMEOUT;
 use crate::simulation::writer::Writer;
-use crate::violation::{Checked, ensure};
+use crate::violation::Checked;
 
-impl Run<'_> {
-    pub(super) fn change_writer(&mut self, step: ProducerStep) -> Checked {
-        if let ProducerStep::Send { .. } = step {
-            self.start_writer()?;
+pub(super) struct Producing {
+    /// `None` until a send starts one, and once that has closed or crashed.
+    pub(super) writer: Option<Writer>,
+    starts: u32,
+    /// The most that one batch takes once it is decompressed, roughly.
+    pub(super) largest_batch: usize,
+}
+
+impl Producing {
+    pub(super) fn new() -> Self {
+        Self {
+            writer: None,
+            starts: 0,
+            largest_batch: 9 * LARGE_BYTES,
         }
-        let (stage, Some(writer)) = (&mut self.stage, &mut self.writer) else {
+    }
+
+    pub(super) fn change(&mut self, stage: &mut Stage, step: ProducerStep) -> Checked {
+        if let ProducerStep::Send { .. } = step {
+            self.start(stage)?;
+        }
+        let Some(writer) = &mut self.writer else {
             return Ok(());
         };
         let (now, time) = (stage.world.now(), |millis: u16| {
@@ -69,20 +83,20 @@ impl Run<'_> {
         Ok(())
     }
 
-    pub(super) fn work_writer(&mut self) -> Checked<bool> {
+    pub(super) fn work(&mut self, stage: &mut Stage) -> Checked<bool> {
         let Some(writer) = &mut self.writer else {
             return Ok(false);
         };
-        let worked = writer.work(self.stage.world.now(), &mut self.stage.sends)?;
+        let worked = writer.work(stage.world.now(), &mut stage.sends)?;
         self.writer.take_if(|writer| writer.has_closed());
         Ok(worked)
     }
 
     /// Call it whenever the brokers may have served a request.
-    pub(super) fn follow_produced(&mut self) -> Checked {
-        let batches = self.cluster().take_produced();
+    pub(super) fn follow_produced(&mut self, stage: &mut Stage) -> Checked {
+        let batches = stage.world.cluster().take_produced();
         if !batches.is_empty() {
-            self.stage.oracle.follow_logs(self.stage.world.cluster());
+            stage.oracle.follow_logs(stage.world.cluster());
         }
         for batch in batches {
             let values = batch.records.iter().filter_map(|it| it.value.as_ref());
@@ -90,53 +104,15 @@ impl Run<'_> {
                 .map(|it| it.len() + 50)
                 .sum::<usize>()
                 .max(self.largest_batch);
-            self.stage.sends.appended(batch)?;
+            stage.sends.appended(batch)?;
         }
         Ok(())
     }
 
-    /// Whatever it has been through, the producer must get a record to each reachable partition.
-    pub(super) fn recover_writer(&mut self) -> Checked {
-        let Some(writer) = &mut self.writer else {
-            return Ok(());
-        };
-        writer.planned.clear();
-        self.stage
-            .world
-            .set_latency(&writer.producer, Duration::ZERO);
-        let deadline = self.stage.world.now() + PATIENCE;
-        let partitions = self.cluster().partitions().into_iter();
-        let mut owed: Vec<_> = partitions
-            .filter(|it| self.is_reachable(it))
-            .map(|it| (it, None))
-            .collect();
-        while let Some(writer) = &mut self.writer {
-            let (now, sends) = (self.stage.world.now(), &mut self.stage.sends);
-            ensure!(
-                now < deadline,
-                Progress,
-                "the producer has yet to write to {owed:?}"
-            );
-            owed.retain(|(_, sent)| sent.and_then(|it| sends.has_arrived(it)) != Some(true));
-            if writer.is_awake(now) {
-                for (partition, sent) in &mut owed {
-                    if sent.is_none_or(|it| sends.has_arrived(it).is_some()) {
-                        *sent = Some(writer.send(sends, (partition.clone(), true), 0));
-                    }
-                }
-                if owed.is_empty() {
-                    writer.close(now, DELIVERY_TIMEOUT);
-                }
-            }
-            self.pass(GLANCE, |_| false)?;
-        }
-        Ok(())
-    }
-
-    fn start_writer(&mut self) -> Checked {
-        if let (None, Some(setup)) = (&self.writer, self.stage.setup.producer) {
-            self.writer_starts += 1;
-            self.writer = Some(Writer::start(self.writer_starts, setup, &mut self.stage)?);
+    fn start(&mut self, stage: &mut Stage) -> Checked {
+        if let (None, Some(setup)) = (&self.writer, stage.setup.producer) {
+            self.starts += 1;
+            self.writer = Some(Writer::start(self.starts, setup, stage)?);
         }
         Ok(())
     }
