@@ -3,4 +3,5 @@
 mod conformance;
 mod controls;
 mod other_clients;
+mod stage;
 mod wire;
