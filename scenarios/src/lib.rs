@@ -44,11 +44,11 @@ mod scenario;
 pub mod wire;
 mod world;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 pub use klamm_std::Wait;
-pub use klamm_testkit::{GroupProtocol, eventually, unique, wait_until};
+use klamm_testkit::lock;
+pub use klamm_testkit::{GroupProtocol, PATIENCE, eventually, unique, wait_until};
 
 pub use self::admin::Administering;
 pub use self::backend::{Backend, GroupView, Kind, TopicSpec, Writer, numbered};
@@ -63,15 +63,7 @@ pub use self::runner::{arguments, main};
 pub use self::scenario::Scenario;
 pub use self::world::{Setup, World};
 
-/// How long anything may take. Generous, because only a failing test waits it out.
-pub const PATIENCE: Duration = Duration::from_secs(60);
-
 /// Short for [`Duration::from_millis`].
 pub const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
-}
-
-/// Ignores poisoning, so that one failed scenario does not fail those after it.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

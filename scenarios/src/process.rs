@@ -6,13 +6,13 @@
 use std::env;
 use std::error::Error;
 use std::io::{self, BufRead, BufReader, Write};
-use std::process::{Child, Command, ExitCode, Stdio};
+use std::process::{Command, ExitCode, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use klamm_core::{Offset, TopicPartition};
-use rustix::process::{Pid, Signal, kill_process};
+use klamm_testkit::Process as Child;
 use tracing::warn;
 
 use crate::{Driver, Place, Setup, Wait, lock, ms};
@@ -22,32 +22,27 @@ const CHILD_FLAG: &str = "--be-a-member";
 /// A member that commits after each delivery. It is killed on drop.
 #[derive(Debug)]
 pub struct Process {
-    child: Child,
+    running: Option<(Child, JoinHandle<()>)>,
     handled: Arc<Mutex<Vec<Place>>>,
-    reader: Option<JoinHandle<()>>,
 }
 
 impl Process {
     pub(crate) fn start(setup: &Setup, topics: &[&str]) -> Self {
-        let mut child = Command::new(env::current_exe().unwrap())
+        let mut command = Command::new(env::current_exe().unwrap());
+        command
             .args([CHILD_FLAG, setup.driver.name, &topics.join(",")])
             .arg(setup.pace.as_millis().to_string())
             .args(setup.pairs.iter().flat_map(|(key, value)| [key, value]))
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
-        let lines = BufReader::new(child.stdout.take().unwrap()).lines();
+            .stdout(Stdio::piped());
+        let mut child = Child::spawn(&mut command).unwrap();
+        let lines = BufReader::new(child.take_stdout()).lines();
         let handled = Arc::new(Mutex::new(Vec::new()));
         let sink = Arc::clone(&handled);
         let reader = thread::spawn(move || {
             lines.for_each(|line| lock(&sink).push(parse(&line.unwrap())));
         });
-        Self {
-            child,
-            handled,
-            reader: Some(reader),
-        }
+        let running = Some((child, reader));
+        Self { running, handled }
     }
 
     /// The records that it has handled, in order.
@@ -58,40 +53,36 @@ impl Process {
     /// Sends SIGKILL, and asserts that the member was still running.
     #[track_caller]
     pub fn kill(&mut self) {
-        assert_eq!(self.child.try_wait().unwrap(), None, "the member failed");
-        self.child.kill().unwrap();
-        self.reap();
+        assert_eq!(self.child().exit_status(), None, "the member failed");
+        self.end(drop);
     }
 
     /// Suspends it, as a long pause of its machine would.
-    pub fn freeze(&self) {
-        kill_process(Pid::from_child(&self.child), Signal::STOP).unwrap();
+    pub fn freeze(&mut self) {
+        self.child().freeze().unwrap();
     }
 
     /// Undoes [`Self::freeze`].
-    pub fn thaw(&self) {
-        kill_process(Pid::from_child(&self.child), Signal::CONT).unwrap();
+    pub fn thaw(&mut self) {
+        self.child().thaw().unwrap();
     }
 
     /// Has it close, and asserts that neither that nor any poll failed.
     #[track_caller]
     pub fn close(&mut self) {
-        assert!(self.reap(), "the member failed");
+        self.end(Child::finish).expect("the member closes");
     }
 
-    fn reap(&mut self) -> bool {
-        // Waiting closes the child's standard input.
-        let status = self.child.wait().unwrap();
-        self.reader.take().expect("the member runs").join().unwrap();
-        status.success()
+    fn child(&mut self) -> &mut Child {
+        &mut self.running.as_mut().expect("the member runs").0
     }
-}
 
-impl Drop for Process {
-    fn drop(&mut self) {
-        // Either fails only if the child is already gone.
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+    /// [`Self::places`] is complete afterwards.
+    fn end<T>(&mut self, how: impl FnOnce(Child) -> T) -> T {
+        let (child, reader) = self.running.take().expect("the member runs");
+        let outcome = how(child);
+        reader.join().unwrap();
+        outcome
     }
 }
 

@@ -56,5 +56,5 @@ pub use process::{Process, Scratch};
 pub use producer::{Codec, Producer, ProducerBuilder};
 pub use record::{Header, Record, StoredRecord};
 pub use security::{Listener, SecureBroker, TlsListener};
-pub use support::{eventually, unique, wait_until};
+pub use support::{PATIENCE, eventually, lock, unique, wait_until};
 pub use topic::{PartitionState, TopicBuilder};

@@ -28,7 +28,8 @@ impl Process {
         ))
     }
 
-    pub(crate) fn take_stdout(&mut self) -> ChildStdout {
+    /// Its standard output, which the command must have piped.
+    pub fn take_stdout(&mut self) -> ChildStdout {
         self.0.stdout.take().expect("stdout is piped")
     }
 

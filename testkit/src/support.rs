@@ -5,7 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 /// How long anything may take. Generous, because only a failing test waits it out.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A name for a topic, group or client that no other test uses.
 pub fn unique(label: &str) -> String {
@@ -39,7 +39,7 @@ pub(crate) fn poll<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
 }
 
 /// Ignores poisoning, so that one failed test does not fail those that share state with it.
-pub(crate) fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

@@ -14,7 +14,6 @@ pub mod api {
     pub const HEARTBEAT: i16 = 12;
     pub const LEAVE_GROUP: i16 = 13;
     pub const SYNC_GROUP: i16 = 14;
-    pub const API_VERSIONS: i16 = 18;
     pub const OFFSET_FOR_LEADER_EPOCH: i16 = 23;
     pub const CONSUMER_GROUP_HEARTBEAT: i16 = 68;
 }
