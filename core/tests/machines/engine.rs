@@ -5,7 +5,7 @@ use std::sync::{Arc, mpsc};
 use std::task::{Poll, Wake, Waker};
 
 use klamm_core::{CloseReason, Error, Event, Input, Job, Output, Seek, Time};
-use klamm_fuzz_checks::rig::{Member, RECORDS, Rig, TOPIC, result};
+use klamm_fuzz_checks::rig::{Driver, Member, RECORDS, Rig, TOPIC, result};
 use klamm_sim::ClusterConfig;
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -66,7 +66,7 @@ impl Reader {
         self.rig.runs_jobs = false;
         self.step_until(|it| it.rig.cluster.requests(klamm_sim::Api::Fetch) >= 4);
         self.rig.runs_jobs = true;
-        let jobs: Vec<_> = std::iter::from_fn(|| self.member().engine.take_job()).collect();
+        let jobs: Vec<_> = std::iter::from_fn(|| self.member().driver.engine.take_job()).collect();
         assert!(!jobs.is_empty());
         jobs
     }
@@ -120,9 +120,8 @@ fn a_finished_job_wakes_the_application_and_a_call_wakes_the_driver() {
     let mut reader = Reader::new();
     let jobs = reader.take_jobs();
     let now = reader.rig.now();
-    let Member {
-        consumer, engine, ..
-    } = reader.member();
+    let Member { consumer, driver } = reader.member();
+    let engine = &driver.engine;
 
     let wait = |waker: &Waker| assert!(consumer.poll_event(now, waker).is_pending());
     assert!(wakes(wait, || jobs.into_iter().for_each(Job::run)));
@@ -138,15 +137,14 @@ fn a_dropped_engine_ends_every_call_and_wakes_the_application() {
     let now = reader.rig.now();
     let Member {
         mut consumer,
-        engine,
-        ..
+        driver,
     } = reader.rig.members.remove(0);
     let (called, results) = mpsc::channel();
     let mut waiting = consumer.partitions(TOPIC);
     (consumer.committed([at(0)])).then(move |result| called.send(result).unwrap());
 
     let wait = |waker: &Waker| assert!(consumer.poll_event(now, waker).is_pending());
-    assert!(wakes(wait, || drop(engine)));
+    assert!(wakes(wait, || drop(driver)));
     jobs.into_iter().for_each(Job::run);
 
     assert_eq!(result(&mut waiting), Some(Err(Error::Closed)));
@@ -168,9 +166,9 @@ fn a_closed_engine_stays_done_whatever_it_is_told() {
     reader.assert_reads([&VISIBLE; 2]);
     reader.rig.close_all(|_, _| {});
     let now = reader.rig.now();
-    let Member { engine, conns, .. } = reader.member();
+    let Driver { engine, conns, .. } = &reader.member().driver;
 
-    for &conn in &*conns {
+    for &conn in conns {
         engine.handle(now, Input::Connected(conn));
         engine.handle(now, Input::Frame(conn, "late".into()));
         engine.handle(now, Input::Closed(conn, CloseReason::Eof));
@@ -178,6 +176,16 @@ fn a_closed_engine_stays_done_whatever_it_is_told() {
     }
     assert!(engine.take_job().is_none());
     assert_eq!(reader.rig.cluster.committed("g", at(0)), Some(7));
+}
+
+#[test]
+fn an_admin_client_that_closes_with_a_call_under_way_never_asks_to_wake_in_the_past() {
+    let mut rig = Rig::new(ClusterConfig::default());
+    let mut topics = rig.admin().list_topics();
+
+    rig.close_all(|_, _| {});
+
+    assert!(result(&mut topics).unwrap().unwrap().contains_key(TOPIC));
 }
 
 #[test]
@@ -247,7 +255,7 @@ proptest! {
         let mut jobs = Vec::new();
         for call in calls {
             let now = reader.rig.now();
-            let Member { engine, conns, .. } = reader.member();
+            let Driver { engine, conns, .. } = &reader.member().driver;
             let tell = |input| engine.handle(now, input);
             match call {
                 Call::Turn => reader.step(),

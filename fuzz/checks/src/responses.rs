@@ -1,14 +1,15 @@
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{Poll, Waker};
 
 use arbitrary::{Result, Unstructured};
-use klamm_core::{Api, Error, Event, Pending, Position, Seek};
+use klamm_core::{Api, Error, Event, NewTopic, Pending, Position, ProducerRecord, Seek};
 use klamm_sim::{ClusterConfig, Release};
 
 use crate::edit::Edit;
 use crate::rig::{Rig, TOPIC};
 
-const APIS: [Api; 12] = [
+/// The corpus chooses by position, from this list and from the others, so add only at the end.
+const APIS: [Api; 21] = [
     Api::Fetch,
     Api::Metadata,
     Api::ListOffsets,
@@ -21,10 +22,23 @@ const APIS: [Api; 12] = [
     Api::LeaveGroup,
     Api::FindCoordinator,
     Api::ApiVersions,
+    Api::OffsetForLeaderEpoch,
+    Api::Produce,
+    Api::InitProducerId,
+    Api::CreateTopics,
+    Api::DeleteTopics,
+    Api::CreatePartitions,
+    Api::ListGroups,
+    Api::DescribeGroups,
+    Api::ConsumerGroupDescribe,
 ];
 
-/// Each setting with its choices. CRCs are mostly off, so that damage to a batch gets further.
-const SETTINGS: [(&str, &[&str]); 8] = [
+/// A key, and the values to choose from.
+type Setting = (&'static str, &'static [&'static str]);
+type Pairs = Vec<(&'static str, &'static str)>;
+
+/// CRCs are mostly off, so that damage to a batch gets further.
+const CONSUMER_SETTINGS: [Setting; 8] = [
     ("group.id", &["g", "g", "g", ""]),
     ("group.protocol", &["classic", "consumer"]),
     (
@@ -41,25 +55,32 @@ const SETTINGS: [(&str, &[&str]); 8] = [
     ("heartbeat.interval.ms", &["100"]),
 ];
 
+const PRODUCER_SETTINGS: [Setting; 6] = [
+    ("acks", &["all", "all", "1", "0"]),
+    ("compression.type", &["none", "snappy"]),
+    ("batch.size", &["", "300"]),
+    ("buffer.memory", &["33554432", "4096"]),
+    ("retries", &["1000", "1"]),
+    ("delivery.timeout.ms", &["120000", "300"]),
+];
+
 /// Enough to join, read and commit.
 const STEPS: usize = 40;
 
 /// Whatever brokers answer, an engine neither panics nor spins, ends each call, and closes in time.
 ///
-/// The responses are a simulated cluster's, damaged after their correlation ids.
+/// The responses are a simulated cluster's, damaged after their correlation ids. A consumer is
+/// there from the start, and a producer and an admin client from their first calls.
 pub fn responses(data: &[u8]) -> Result<()> {
     let mut input = Unstructured::new(data);
     let release = *input.choose(&[Release::V4_4, Release::V3_9, Release::V3_3])?;
-    let mut settings = Vec::new();
-    for (key, values) in SETTINGS {
-        settings.push((key, *input.choose(values)?));
-    }
     let mut run = Run {
         rig: Rig::new(ClusterConfig {
             release,
             ..ClusterConfig::default()
         }),
-        settings,
+        consumer_settings: choose(&mut input, &CONSUMER_SETTINGS)?,
+        producer_settings: None,
         lies: Lies::default(),
         calls: Arc::new(()),
     };
@@ -76,9 +97,15 @@ pub fn responses(data: &[u8]) -> Result<()> {
     Ok(())
 }
 
+fn choose(input: &mut Unstructured<'_>, settings: &[Setting]) -> Result<Pairs> {
+    let pair = |&(key, values): &Setting| Ok((key, *input.choose(values)?));
+    settings.iter().map(pair).collect()
+}
+
 struct Run {
     rig: Rig,
-    settings: Vec<(&'static str, &'static str)>,
+    consumer_settings: Pairs,
+    producer_settings: Option<Pairs>,
     lies: Lies,
     /// Each call that has not ended holds a clone.
     calls: Arc<()>,
@@ -86,7 +113,7 @@ struct Run {
 
 impl Run {
     fn start(&mut self, by_pattern: bool) {
-        let consumer = self.rig.start(&self.settings).unwrap();
+        let consumer = self.rig.start(&self.consumer_settings).unwrap();
         let subscribed = match by_pattern {
             true => consumer.subscribe_pattern(".*"),
             false => consumer.subscribe([TOPIC]),
@@ -101,7 +128,7 @@ impl Run {
             cluster, members, ..
         } = &mut self.rig;
         let consumer = members[0].consumer.clone();
-        let action = input.int_in_range(0..=23_u8)?;
+        let action = input.int_in_range(0..=31_u8)?;
         let at = (TOPIC, input.int_in_range(0..=1)?);
         // Calls and controls may well fail, after what has gone before.
         match action {
@@ -130,7 +157,62 @@ impl Run {
             20 => drop(cluster.move_coordinator(input.int_in_range(1..=3)?)),
             21 => drop(cluster.truncate(at, 3)),
             22 => drop(cluster.expire(at, 4)),
-            _ => drop(cluster.recreate_topic(TOPIC)),
+            23 => drop(cluster.recreate_topic(TOPIC)),
+            24 => drop(cluster.limit_batches(TOPIC, 200)),
+            25 => drop(cluster.forget_producers(at)),
+            26..=28 => self.produce(input, at.1)?,
+            _ => self.administer(input, at)?,
+        }
+        Ok(())
+    }
+
+    fn produce(&mut self, input: &mut Unstructured<'_>, partition: i32) -> Result<()> {
+        let settings = match &self.producer_settings {
+            Some(settings) => settings,
+            None => (self.producer_settings).insert(choose(input, &PRODUCER_SETTINGS)?),
+        };
+        let producer = self.rig.producer(settings);
+        let count = input.int_in_range(1..=8_u8)?;
+        let is_placed: bool = input.arbitrary()?;
+        // The whole burst may wait this long, for metadata or for memory.
+        let mut patience = 0..STEPS;
+        for _ in 0..count {
+            let mut record = ProducerRecord::to(TOPIC).value(&[b'.'; 100]);
+            record.partition = is_placed.then_some(partition);
+            let mut sending = producer.send(&mut record);
+            loop {
+                match sending.poll(self.rig.now(), Waker::noop()) {
+                    Poll::Pending if patience.next().is_some() => self.go_on(1),
+                    Poll::Ready(Ok(receipt)) => break self.watch(receipt),
+                    Poll::Ready(Err(_)) | Poll::Pending => break,
+                }
+            }
+        }
+        if input.arbitrary()? {
+            self.watch(producer.flush());
+        }
+        Ok(())
+    }
+
+    fn administer(&mut self, input: &mut Unstructured<'_>, at: (&str, i32)) -> Result<()> {
+        let admin = self.rig.admin();
+        let topic = *input.choose(&[TOPIC, "other"])?;
+        match input.int_in_range(0..=5_u8)? {
+            0 => self.watch(admin.create_topics([NewTopic::new(topic).partitions(2)])),
+            1 => self.watch(admin.grow_topics([(topic, 3)])),
+            2 => self.watch(admin.delete_topics([topic])),
+            3 => {
+                self.watch(admin.list_topics());
+                self.watch(admin.describe_topics([topic]));
+            }
+            4 => {
+                self.watch(admin.list_groups());
+                self.watch(admin.describe_groups(["g", "other"]));
+            }
+            _ => {
+                self.watch(admin.set_group_offsets("other", [(at, Position::before(1))]));
+                self.watch(admin.group_offsets("g"));
+            }
         }
         Ok(())
     }
