@@ -87,12 +87,8 @@ impl Consumer {
         self.wake_driver_soon();
     }
 
-    pub(crate) fn split(
-        &mut self,
-        whole: &Part,
-        pieces: impl Iterator<Item = (Position, Position)>,
-    ) {
-        self.assignment.reader.table.split(whole, pieces);
+    pub(crate) fn split(&mut self, whole: &Part) {
+        self.assignment.reader.table.split(whole);
     }
 
     pub(crate) fn drop_assigned_guard(&mut self) {

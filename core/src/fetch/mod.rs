@@ -73,7 +73,7 @@ pub struct Route {
 }
 
 /// The state of the memory budget.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Room {
     /// Bytes left for responses. The fetcher itself takes off those that it has in flight.
     pub free: usize,

@@ -8,7 +8,7 @@ use super::pending::Pending;
 use super::records::Records;
 use crate::Committed;
 use crate::consumer::Part;
-use crate::record::{Record, Spot};
+use crate::record::{Bookmark, Record};
 
 /// Neighbours share a copy of up to this size, which is all that one small record can pin.
 const BLOCK_SIZE: usize = 4 << 10;
@@ -21,7 +21,7 @@ const BLOCK_SIZE: usize = 4 << 10;
 pub struct OwnedRecord {
     /// `None` once it has been finished.
     block: Option<Arc<Block>>,
-    spot: Spot,
+    bookmark: Bookmark,
 }
 
 struct Block {
@@ -33,19 +33,17 @@ struct Block {
 impl OwnedRecord {
     /// Adds a copy of each of `whole`'s records to `owned`, to be finished in its place.
     pub(super) fn split(whole: Part, handle: &ConsumerHandle, owned: &mut Vec<Self>) {
-        let first = owned.len();
-        whole.chunk().copy_in_blocks(BLOCK_SIZE, |copy, spots| {
+        whole.chunk().copy_in_blocks(BLOCK_SIZE, |copy| {
             let part = Some(whole.with(handle.budget().count_copy(copy)));
             let handle = handle.clone();
             let block = Arc::new(Block { part, handle });
-            owned.extend(spots.iter().map(|&spot| Self {
-                block: Some(block.clone()),
-                spot,
-            }));
+            for spot in block.part().chunk().spots() {
+                let (block, bookmark) = (Some(block.clone()), spot.bookmark());
+                owned.push(Self { block, bookmark });
+            }
         });
-        let ranges = owned[first..].iter().map(|it| (it.spot.from, it.spot.next));
         handle.with(|consumer| {
-            consumer.split(&whole, ranges);
+            consumer.split(&whole);
             drop(whole);
         });
     }
@@ -54,13 +52,13 @@ impl OwnedRecord {
     #[inline]
     pub fn record(&self) -> Record<'_> {
         let part = self.block.as_ref().expect("it is unfinished").part();
-        part.chunk().record_at(&self.spot, &part.partition)
+        part.chunk().record_at(&self.bookmark, &part.partition)
     }
 
     /// Marks it as finished.
     pub fn ack(mut self) {
         if let Some(block) = self.block.take() {
-            let end = self.spot.next.offset();
+            let end = self.bookmark.end;
             (block.handle).with(|consumer| consumer.acknowledge(block.part(), end, None));
         }
     }
@@ -79,7 +77,7 @@ impl OwnedRecord {
 
     fn take_delivery(&mut self) -> Option<Records> {
         let block = self.block.take()?;
-        let single = block.part().chunk().single(&self.spot);
+        let single = block.part().chunk().single(&self.bookmark);
         let part = block.part().with(block.handle.budget().count_copy(single));
         Some(Records::new(vec![part], block.handle.clone()))
     }

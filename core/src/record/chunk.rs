@@ -9,7 +9,7 @@ use super::Record;
 use super::aborted::Aborted;
 use super::batch::{BatchHeader, Context, HEADER_LEN};
 use super::fields::Fields;
-use crate::{Position, TopicPartition};
+use crate::{Offset, Position, TopicPartition};
 
 /// Validated records that cover one range of a partition's log. Cloning it copies no record.
 ///
@@ -42,6 +42,25 @@ pub(crate) struct Spot {
     start: Start,
     pub(crate) from: Position,
     pub(crate) next: Position,
+}
+
+/// As much of a [`Spot`] as it takes to read and to acknowledge its record.
+#[derive(Clone, Copy)]
+pub(crate) struct Bookmark {
+    at: usize,
+    batch: Context,
+    pub(crate) end: Offset,
+}
+
+impl Spot {
+    #[inline]
+    pub(crate) fn bookmark(self) -> Bookmark {
+        Bookmark {
+            at: self.at,
+            batch: self.start.batch,
+            end: self.next.offset(),
+        }
+    }
 }
 
 impl Start {
@@ -129,78 +148,64 @@ impl Chunk {
 
     /// One detached chunk for each record. Together they cover this chunk's range, if it has any.
     pub fn singles(&self) -> impl Iterator<Item = Self> + '_ {
-        self.spots().map(|spot| self.single(&spot))
+        self.spots().map(|spot| self.copy(spot, 1))
     }
 
-    /// Gives detached chunks of about `size` bytes that together cover this one, each with where
-    /// its records lie in it.
-    pub(crate) fn copy_in_blocks(&self, size: usize, mut take: impl FnMut(Self, &[Spot])) {
-        let (mut spots, mut block) = (self.spots().peekable(), Vec::new());
-        while let Some(first) = spots.next() {
-            block.clear();
-            let fitting = std::iter::from_fn(|| spots.next_if(|it| it.end - first.at <= size));
-            let mut last = first;
-            block.extend([first].into_iter().chain(fitting).map(|spot| {
-                last = spot;
-                let (at, end) = (spot.at - first.at, spot.end - first.at);
-                Spot { at, end, ..spot }
-            }));
-            let copy = Self {
-                aborted: self.aborted.clone(),
-                len: block.len(),
-                ..self.single(&Spot {
-                    end: last.end,
-                    next: last.next,
-                    ..first
-                })
-            };
-            take(copy, &block);
-        }
+    /// A detached chunk of the record at `bookmark`.
+    pub(crate) fn single(&self, bookmark: &Bookmark) -> Self {
+        let spot = self.spots().find(|spot| spot.at == bookmark.at);
+        self.copy(spot.expect("the bookmark is this chunk's"), 1)
     }
 
-    /// A detached chunk of the record at `spot`.
-    pub(crate) fn single(&self, spot: &Spot) -> Self {
-        Self {
-            bytes: Bytes::copy_from_slice(&self.bytes[spot.at..spot.end]),
-            start: spot.start,
-            len: 1,
-            aborted: Aborted::default(),
-            from: spot.from,
-            next: spot.next,
+    /// Gives detached chunks of up to `size` bytes, or of one record, that together cover this one.
+    pub(crate) fn copy_in_blocks(&self, size: usize, mut take: impl FnMut(Self)) {
+        let mut spots = self.spots();
+        let Some(mut block) = spots.next() else {
+            return;
+        };
+        let mut len = 1;
+        for spot in spots {
+            if spot.end - block.at > size {
+                take(self.copy(block, len));
+                (block, len) = (spot, 0);
+            }
+            (block.end, block.next, len) = (spot.end, spot.next, len + 1);
         }
+        take(self.copy(block, len));
     }
 
     #[inline]
     pub(crate) fn record_at<'a>(
         &'a self,
-        spot: &Spot,
+        bookmark: &Bookmark,
         partition: &'a TopicPartition,
     ) -> Record<'a> {
         Record {
             partition,
-            batch: spot.start.batch,
-            fields: Fields::read(&mut &self.bytes[spot.at..]).expect("it has been validated"),
+            batch: bookmark.batch,
+            fields: Fields::read(&mut &self.bytes[bookmark.at..]).expect("it has been validated"),
         }
     }
 
-    fn spots(&self) -> impl Iterator<Item = Spot> + '_ {
-        let (mut cursor, mut position) = (self.cursor(), self.from);
-        std::iter::from_fn(move || {
-            cursor.seek_record()?;
-            let (at, start) = (self.size() - cursor.bytes.len(), cursor.at);
-            let fields = cursor.next()?;
-            let next = match cursor.len {
-                0 => self.next,
-                _ => start.batch.position_after(fields.offset_delta),
-            };
-            Some(Spot {
-                at,
-                end: self.size() - cursor.bytes.len(),
-                start,
-                from: std::mem::replace(&mut position, next),
-                next,
-            })
-        })
+    #[inline]
+    pub(crate) fn spots(&self) -> Spots<'_> {
+        Spots {
+            chunk: self,
+            cursor: self.cursor(),
+            position: self.from,
+        }
+    }
+
+    /// A detached chunk of the `len` records that `span` stretches over.
+    fn copy(&self, span: Spot, len: usize) -> Self {
+        Self {
+            bytes: Bytes::copy_from_slice(&self.bytes[span.at..span.end]),
+            start: span.start,
+            len,
+            aborted: self.aborted.clone(),
+            from: span.from,
+            next: span.next,
+        }
     }
 
     #[inline]
@@ -261,6 +266,37 @@ impl fmt::Debug for ChunkIter<'_> {
             .field("partition", self.partition)
             .field("len", &self.cursor.len)
             .finish()
+    }
+}
+
+/// The [`Spot`] of each record of a chunk.
+pub(crate) struct Spots<'a> {
+    chunk: &'a Chunk,
+    cursor: Cursor<'a>,
+    position: Position,
+}
+
+impl Iterator for Spots<'_> {
+    type Item = Spot;
+
+    // Each caller wants only a few of the fields, and inlining drops the rest.
+    #[inline(always)]
+    fn next(&mut self) -> Option<Spot> {
+        let (chunk, cursor) = (self.chunk, &mut self.cursor);
+        cursor.seek_record()?;
+        let (at, start) = (chunk.size() - cursor.bytes.len(), cursor.at);
+        let fields = cursor.next()?;
+        let next = match cursor.len {
+            0 => chunk.next,
+            _ => start.batch.position_after(fields.offset_delta),
+        };
+        Some(Spot {
+            at,
+            end: chunk.size() - cursor.bytes.len(),
+            start,
+            from: std::mem::replace(&mut self.position, next),
+            next,
+        })
     }
 }
 

@@ -50,7 +50,7 @@ mod writer;
 
 pub use aborted::AbortedTransaction;
 pub(crate) use batch::HEADER_LEN as BATCH_HEADER_LEN;
-pub(crate) use chunk::Spot;
+pub(crate) use chunk::Bookmark;
 pub use chunk::{Chunk, ChunkIter};
 pub use codec::Compression;
 pub(crate) use codec::Decompressor;

@@ -26,8 +26,8 @@ pub(super) struct Intake {
     decompressors: Vec<Decompressor>,
     /// The memory that recent jobs have taken. One batch can be far above a job's usual output.
     recent_output: Option<usize>,
-    /// The first lane that is due and has no room.
-    pub(super) blocked_lane: Option<LaneId>,
+    /// The first lane that is due and has no room, and the room that was last found too little.
+    pub(super) blocked_lane: Option<(LaneId, Room)>,
     /// A job was refused for want of room.
     blocked_job: bool,
     sweep_at: Option<Time>,
@@ -66,12 +66,13 @@ impl Intake {
 
     /// Whether the application has made room for something that was waiting.
     pub(super) fn take_unblocked(&mut self, table: &Table, fetcher: &Fetcher) -> bool {
-        let is_unblocked = |lane| fetcher.fits(lane, self.room(table));
-        let fetch = self.blocked_lane.is_some_and(is_unblocked);
-        self.blocked_lane.take_if(|_| fetch);
+        let room = self.room(table);
+        let fetch = self.blocked_lane.take_if(|(lane, refused)| {
+            std::mem::replace(refused, room) != room && fetcher.fits(*lane, room)
+        });
         let job = self.blocked_job && self.may_decompress(table, fetcher, true);
         self.blocked_job &= !job;
-        job || fetch
+        job || fetch.is_some()
     }
 
     /// The oldest segment that may be decoded now, of `only` one lane or of any.
@@ -162,7 +163,7 @@ impl Intake {
         let short = self.blocked_job
             || self
                 .blocked_lane
-                .is_some_and(|l| !fetcher.fits(l, unhurried));
+                .is_some_and(|(lane, _)| !fetcher.fits(lane, unhurried));
         if !short {
             (self.sweep_at, self.stalled_since) = (None, None);
             return false;

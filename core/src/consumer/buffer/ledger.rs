@@ -74,22 +74,20 @@ impl Ledger {
         self.open(chunk.from(), chunk.next(), chunk.len() as u32);
     }
 
-    /// Lets each of `records`, given by where it starts and ends, be finished on its own, in place of
-    /// the range that ends at `end`.
-    pub(super) fn split(
-        &mut self,
-        end: Offset,
-        records: impl Iterator<Item = (Position, Position)>,
-    ) {
-        let Some(at) = self.find(end) else {
+    /// Lets each record of `chunk` be finished on its own, in place of the chunk's range.
+    pub(super) fn split(&mut self, chunk: &Chunk) {
+        let Some(at) = self.find(chunk.next().offset()) else {
             return;
         };
         let mut later = self.ranges.split_off(at + 1);
         let finished = self.ranges[at].from.offset();
         self.close(at);
         self.ranges.pop_back();
-        let unfinished = records.filter(|(_, next)| next.offset() > finished);
-        unfinished.for_each(|(from, next)| self.open(from, next, 1));
+        for spot in chunk.spots() {
+            if spot.next.offset() > finished {
+                self.open(spot.from, spot.next, 1);
+            }
+        }
         self.ranges.append(&mut later);
         self.tidy();
     }

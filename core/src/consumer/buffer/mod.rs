@@ -208,10 +208,10 @@ impl Reader {
     }
 
     pub(super) fn room_for(&mut self, lane: LaneId) -> Option<Room> {
-        let room =
-            Some(self.intake.room(&self.table)).filter(|&room| self.fetcher.fits(lane, room));
-        self.intake.blocked_lane = room.is_none().then_some(lane);
-        room
+        let room = self.intake.room(&self.table);
+        let fits = self.fetcher.fits(lane, room);
+        self.intake.blocked_lane = (!fits).then_some((lane, room));
+        fits.then_some(room)
     }
 
     pub(super) fn handle_outcome(&mut self, name: &TopicPartition, outcome: Outcome) {

@@ -223,7 +223,12 @@ impl Table {
 
     /// Finishes the range of `part` that ends at `end`, wholly or up to `through`.
     pub(crate) fn acknowledge(&mut self, part: &Part, end: Offset, through: Option<Position>) {
-        self.update(&part.partition, |p| p.acknowledge(part.stamp, end, through));
+        let finish = |partition: &mut Partition| partition.acknowledge(part.stamp, end, through);
+        match self.partitions.get_mut(&part.partition) {
+            // All that can follow from finished work is the end of a hold.
+            Some(partition) if !partition.standing.held => finish(partition),
+            _ => _ = self.update(&part.partition, finish),
+        }
     }
 
     /// Has what is unfinished of `part` delivered again. Returns its start, if that will happen.
@@ -242,15 +247,11 @@ impl Table {
         Some((part.partition, first?))
     }
 
-    /// Lets each of `pieces` be finished on its own, in place of `whole`.
-    pub(crate) fn split(
-        &mut self,
-        whole: &Part,
-        pieces: impl Iterator<Item = (Position, Position)>,
-    ) {
+    /// Lets each record of `whole` be finished on its own.
+    pub(crate) fn split(&mut self, whole: &Part) {
         self.update(&whole.partition, |partition| {
             if let Some(ledger) = partition.ledger_for(whole.stamp) {
-                ledger.split(whole.end(), pieces);
+                ledger.split(whole.chunk());
             }
         });
     }
