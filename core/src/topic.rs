@@ -16,7 +16,17 @@ use crate::{Error, Result};
 /// Kafka's limit on a topic's name.
 const LONGEST_NAME: usize = 249;
 
-/// A topic's name. Cloning it is cheap.
+/// A topic's name. Cloning it is cheap, and it compares with strings.
+///
+/// ```
+/// # use klamm_core::TopicPartition;
+/// let partition = TopicPartition::new("orders", 3);
+/// assert!(partition.topic == "orders" && "refunds" != partition.topic);
+///
+/// let (topic, name) = (&partition.topic, String::from("orders"));
+/// assert!(topic == "orders" && "orders" == topic);
+/// assert!(topic == &name && &name == topic);
+/// ```
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Topic(Arc<str>);
 
@@ -90,6 +100,24 @@ impl Borrow<str> for Topic {
         &self.0
     }
 }
+
+macro_rules! compare_with {
+    ($($text:ty),*) => {$(
+        impl PartialEq<$text> for Topic {
+            fn eq(&self, other: &$text) -> bool {
+                self[..] == other[..]
+            }
+        }
+
+        impl PartialEq<Topic> for $text {
+            fn eq(&self, other: &Topic) -> bool {
+                self[..] == other[..]
+            }
+        }
+    )*};
+}
+
+compare_with!(str, &str, String);
 
 impl fmt::Debug for Topic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -64,7 +64,7 @@ struct Sim {
 impl Sim {
     fn partitions(&self, topic: &str) -> Vec<TopicPartition> {
         let mut partitions = self.server.cluster().partitions();
-        partitions.retain(|partition| partition.topic.as_str() == topic);
+        partitions.retain(|partition| partition.topic == topic);
         partitions
     }
 
@@ -162,7 +162,7 @@ impl Backend for Sim {
     fn commits(&self, group: &str, topic: &str) -> BTreeMap<i32, Commit> {
         let cluster = self.server.cluster();
         let current = cluster.commits(group).iter().filter(|commit| {
-            commit.partition.topic.as_str() == topic
+            commit.partition.topic == topic
                 && cluster.committed(group, &commit.partition) == Some(commit.offset)
         });
         let convert = |commit: &klamm_sim::Commit| Commit {

@@ -212,7 +212,7 @@ impl Coordinator {
         for group in self.groups.values_mut() {
             group
                 .offsets
-                .retain(|partition, _| *partition.topic != *topic);
+                .retain(|partition, _| partition.topic != topic);
         }
     }
 

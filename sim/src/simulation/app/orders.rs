@@ -134,7 +134,7 @@ impl App {
         let mut wanted = BTreeSet::from_iter(stage.world.cluster().partitions());
         wanted.retain(|partition| match subscription {
             Subscription::Both | Subscription::Pattern => true,
-            Subscription::One => *partition.topic == *TOPICS[0],
+            Subscription::One => partition.topic == TOPICS[0],
             Subscription::Nothing => false,
         });
         let owned = stage.oracle.owned(&self.name);
