@@ -40,7 +40,7 @@ pub(crate) fn rng(seed: [u8; 32]) -> Rng {
 pub(crate) trait Client: Send + 'static {
     fn handle(&mut self, now: Time, input: Input);
 
-    /// Never [`Output::Call`].
+    /// Never [`Output::Call`] or [`Output::Errand`].
     fn poll(&mut self, now: Time) -> Output;
 
     fn take_finished(&mut self) -> Option<(OpId, Result<Value>)>;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::{AuthFault, Callback, Link, Time, TlsFault};
+use crate::{AuthFault, Link, Time, TlsFault};
 
 /// Names one socket. Ids are never reused, so late input for a closed socket is ignored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -144,6 +144,8 @@ pub enum Output {
     Close(ConnId),
     /// Run this application callback, after those that came before it. It may take long.
     Call(Callback),
+    /// Run this soon, and not behind the callbacks: logins wait for it. It may take long.
+    Errand(Errand),
     /// Nothing more until `until`, new input or the waker.
     Sleep {
         /// When to poll again at the latest.
@@ -161,9 +163,53 @@ impl fmt::Debug for Output {
             Self::Send { conn, frame } => write!(f, "Send({conn:?}, {} bytes)", frame.len()),
             Self::Close(conn) => write!(f, "Close({conn:?})"),
             Self::Call(_) => f.write_str("Call"),
+            Self::Errand(_) => f.write_str("Errand"),
             Self::Sleep { until } => write!(f, "Sleep({until:?})"),
             Self::Done => f.write_str("Done"),
         }
+    }
+}
+
+/// The application's code, which may block or panic: an interceptor, or what was given to
+/// [`Pending::then`](crate::Pending::then).
+#[must_use = "a callback does nothing until it is run"]
+pub struct Callback(Box<dyn FnOnce() + Send>);
+
+impl Callback {
+    pub(crate) fn new(work: impl FnOnce() + Send + 'static) -> Self {
+        Self(Box::new(work))
+    }
+
+    /// Calls it.
+    pub fn run(self) {
+        (self.0)();
+    }
+}
+
+impl fmt::Debug for Callback {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Callback").finish_non_exhaustive()
+    }
+}
+
+/// The slow part of a login, which may block: fetching a token, or stretching a password.
+#[must_use = "an errand does nothing until it is run"]
+pub struct Errand(Box<dyn FnOnce() + Send>);
+
+impl Errand {
+    pub(crate) fn new(work: impl FnOnce() + Send + 'static) -> Self {
+        Self(Box::new(work))
+    }
+
+    /// Does the work, and hands the result to the engine.
+    pub fn run(self) {
+        (self.0)();
+    }
+}
+
+impl fmt::Debug for Errand {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Errand").finish_non_exhaustive()
     }
 }
 

@@ -27,6 +27,7 @@
 //!         Output::Send { conn, frame } => { /* link.send(frame), and write */ }
 //!         Output::Close(conn) => { /* drop the socket */ }
 //!         Output::Call(callback) => callback.run(),
+//!         Output::Errand(errand) => errand.run(),
 //!         Output::Sleep { until } => break until,
 //!         Output::Done => return Ok(()),
 //!     }
@@ -83,9 +84,9 @@ pub mod wire;
 
 pub use self::api::*;
 pub use self::cluster::Leader;
-pub use self::driver::{ConnId, Input, Output};
+pub use self::driver::{Callback, ConnId, Errand, Input, Output};
 pub use self::exchange::Exchange;
-pub use self::handle::{AdminClient, Callback, Engine, Job, Poller, Sender, Sending};
+pub use self::handle::{AdminClient, Engine, Job, Poller, Sender, Sending};
 pub use self::link::{Link, ReadBuf};
 pub use self::memory::{Buffer, Pool};
 

@@ -1,7 +1,7 @@
 //! A driver on one thread, which it shares with the application.
 //!
-//! With no other thread, resolving a name, a job, a callback and the application's own work each
-//! hold up the heartbeats. Keep them well below `session.timeout.ms`.
+//! With no other thread, resolving a name, a job, an errand, a callback and the application's own
+//! work each hold up the heartbeats. Keep them well below `session.timeout.ms`.
 
 use std::collections::HashMap;
 use std::io::{self, ErrorKind, Read, Write};
@@ -90,6 +90,7 @@ impl Driver {
                 }
                 Output::Close(conn) => drop(self.sockets.remove(&conn)),
                 Output::Call(callback) => callback.run(),
+                Output::Errand(errand) => errand.run(),
                 Output::Sleep { until } => {
                     // One job a turn, so that the sockets and the application get theirs.
                     if self.engine.take_job().map(Job::run).is_some() {

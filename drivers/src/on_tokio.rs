@@ -1,4 +1,4 @@
-//! A driver on Tokio: a task for each socket, and the blocking pool for jobs and callbacks.
+//! A driver on Tokio: a task for each socket, and the blocking pool for all that is slow.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -64,6 +64,7 @@ pub async fn drive(engine: Engine, origin: Instant) {
                 }
             }
             Output::Call(callback) => _ = callbacks.send(callback),
+            Output::Errand(errand) => drop(spawn_blocking(|| errand.run())),
             Output::Sleep { until } => {
                 while jobs.len() < Job::MOST_AT_ONCE
                     && let Some(job) = engine.take_job()

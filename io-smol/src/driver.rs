@@ -106,6 +106,7 @@ impl Driver {
                 }
                 Output::Close(conn) => drop(self.sockets.remove(&conn)),
                 Output::Call(callback) => self.callbacks.call(callback),
+                Output::Errand(errand) => smol::unblock(|| errand.run()).detach(),
                 Output::Sleep { until } => {
                     if let Some(at) = until {
                         self.alarm.ring_by(self.clock, at);

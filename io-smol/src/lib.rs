@@ -24,8 +24,8 @@
 //! ```
 //!
 //! Every future here is `Send`, works under any executor, Tokio included, and may be dropped at any
-//! point: the [`Driver`] alone owns the sockets. Name resolution, codecs and callbacks run
-//! on smol's pool for blocking work.
+//! point: the [`Driver`] alone owns the sockets. Name resolution, codecs, callbacks and the slow
+//! parts of a login run on smol's pool for blocking work.
 //!
 //! The features `gzip`, `lz4`, `snappy`, `zstd`, `tls` and `files` are on by default, and `json` and
 //! `avro` are off. [`klamm_core`](klamm_core#features) says what each gives.

@@ -14,7 +14,7 @@ use std::thread;
 use std::time::{Instant, SystemTime};
 
 use bytes::Bytes;
-use klamm_core::{Address, CloseReason, ConnId, Engine, Input, Job, Output, Time};
+use klamm_core::{Address, CloseReason, ConnId, Engine, Errand, Input, Job, Output, Time};
 use tracing::error;
 
 use crate::alarm::Alarm;
@@ -139,6 +139,11 @@ impl Driver {
                         error!(%error, "a callback could not be run");
                     }
                 }
+                Output::Errand(errand) => {
+                    if let Err(error) = send_on(errand) {
+                        error!(%error, "a login's errand could not be run");
+                    }
+                }
                 Output::Sleep { until } => {
                     return until.into_iter().for_each(|at| self.alarm.ring_by(at));
                 }
@@ -244,6 +249,17 @@ impl Driver {
         self.alarm.stop();
         self.workers.stop();
     }
+}
+
+/// Errands are rare, so each gets a thread. That does not hold the driver, which a token callback
+/// that hangs would keep from ending.
+fn send_on(errand: Errand) -> io::Result<()> {
+    let thread = thread::Builder::new().name("klamm-login".into());
+    let body = || {
+        wait::mark_as_driver_thread();
+        errand.run();
+    };
+    thread.spawn(body).map(drop)
 }
 
 struct Wakeup(Weak<Driver>);

@@ -1,6 +1,6 @@
 //! A private field can take these traits away, and break programs that depend on them.
 
-use klamm_core::{Callback, Engine, Job, Link, ReadBuf, commit, fetch, group};
+use klamm_core::{Callback, Engine, Errand, Job, Link, ReadBuf, commit, fetch, group};
 use klamm_std::*;
 
 fn is_send<T: Send + 'static>() {}
@@ -20,6 +20,6 @@ fn what_an_application_holds_can_be_shared_between_threads() {
 #[test]
 fn what_a_driver_holds_can_move_between_threads() {
     is_send_and_sync::<Engine>();
-    is_send::<(Link, ReadBuf, Job, Callback)>();
+    is_send::<(Link, ReadBuf, Job, Callback, Errand)>();
     is_send::<(group::Membership, fetch::Fetcher, commit::Committer)>();
 }

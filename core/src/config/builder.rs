@@ -96,8 +96,8 @@ impl<T> Builder<T> {
     /// Gives the OAUTHBEARER mechanism its tokens.
     ///
     /// `fetch` is called before the first login, whenever four fifths of a token's life have
-    /// passed, and after a broker has refused one. It runs where the driver runs callbacks, one
-    /// call at a time, and may block. After a failure it is called again, with a backoff.
+    /// passed, and after a broker has refused one. It runs apart from the other callbacks, one call
+    /// at a time, and may block. After a failure it is called again, with a backoff.
     pub fn token_callback(
         mut self,
         fetch: impl Fn() -> Result<Token, TokenError> + Send + Sync + 'static,

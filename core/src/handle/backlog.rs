@@ -3,9 +3,8 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
-use super::engine::Callback;
 use crate::client::{OpId, Value};
-use crate::{Error, Result, Time};
+use crate::{Callback, Error, Result, Time};
 
 /// How long closing waits for each callback, and past its own timeout. It must not hang on one.
 const CLOSING_PATIENCE: Duration = Duration::from_secs(1);

@@ -5,9 +5,8 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::backlog::{Backlog, Held};
-use super::engine::Callback;
 use crate::client::{OpId, Value};
-use crate::{Error, Result, Time};
+use crate::{Callback, Error, Result, Time};
 
 /// How long a result waits for the callbacks before it, unless its caller has said.
 const PATIENCE: Duration = Duration::from_secs(60);

@@ -6,8 +6,7 @@ use std::task::Waker;
 
 use super::shared::Shared;
 use crate::client::{Client, Value, Work};
-use crate::sasl::Errand;
-use crate::{ConnId, Error, Input, Output, Time};
+use crate::{Callback, ConnId, Errand, Error, Input, Output, Time, sasl};
 
 /// What a driver drives. The [crate's documentation](crate) shows the loop.
 ///
@@ -42,6 +41,11 @@ impl Engine {
             if !matches!(output, Output::Sleep { .. } | Output::Done) {
                 return output;
             }
+            if matches!(output, Output::Sleep { .. })
+                && let Some(errand) = state.client.take_errand()
+            {
+                return Output::Errand(self.send_on(errand));
+            }
             state.collect_results();
             let output = match output {
                 Output::Done => state
@@ -51,11 +55,8 @@ impl Engine {
             };
             match (state.calls.backlog.pop(), output) {
                 (Some(callback), _) => Output::Call(self.reporting_back(callback)),
-                (None, Output::Sleep { until }) => match state.client.take_errand() {
-                    Some(errand) => Output::Call(self.send_on(errand)),
-                    None => Output::Sleep {
-                        until: until.into_iter().chain(state.handle_timeouts(now)).min(),
-                    },
+                (None, Output::Sleep { until }) => Output::Sleep {
+                    until: until.into_iter().chain(state.handle_timeouts(now)).min(),
                 },
                 (None, done) => {
                     state.driver = None;
@@ -84,9 +85,9 @@ impl Engine {
         self.job(Some(conn))
     }
 
-    fn send_on(&self, errand: Errand) -> Callback {
+    fn send_on(&self, errand: sasl::Errand) -> Errand {
         let shared = self.shared.clone();
-        Callback::new(move || {
+        Errand::new(move || {
             let fetched = errand.run();
             shared.with(|state| state.client.finish_errand(fetched));
         })
@@ -176,27 +177,5 @@ impl Drop for Job {
 impl fmt::Debug for Job {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Job").finish_non_exhaustive()
-    }
-}
-
-/// Work that may block: application code that was given to [`Pending::then`](crate::Pending::then),
-/// the token callback, or stretching a password.
-#[must_use = "a callback does nothing until it is run"]
-pub struct Callback(Box<dyn FnOnce() + Send>);
-
-impl Callback {
-    pub(super) fn new(call: impl FnOnce() + Send + 'static) -> Self {
-        Self(Box::new(call))
-    }
-
-    /// Calls it.
-    pub fn run(self) {
-        (self.0)();
-    }
-}
-
-impl fmt::Debug for Callback {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Callback").finish_non_exhaustive()
     }
 }

@@ -15,7 +15,7 @@ mod shared;
 
 pub use self::admin::{AdminClient, AdminHandle};
 pub use self::consumer::{ConsumerHandle, TimedPosition, Watermarks};
-pub use self::engine::{Callback, Engine, Job};
+pub use self::engine::{Engine, Job};
 pub use self::event::{Assigned, Event, Revoking};
 pub use self::owned::OwnedRecord;
 pub use self::pending::Pending;

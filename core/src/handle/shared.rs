@@ -4,9 +4,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::task::Waker;
 
 use super::calls::Calls;
-use super::engine::Callback;
 use crate::client::{Client, OpId, Value};
-use crate::{Error, Result, Time};
+use crate::{Callback, Error, Result, Time};
 
 pub(super) struct Shared<C: ?Sized>(Mutex<State<C>>);
 

@@ -79,6 +79,7 @@ impl Script {
                 }
                 Output::Close(_) => {}
                 Output::Call(callback) => callback.run(),
+                Output::Errand(errand) => errand.run(),
                 Output::Sleep { until } => return until,
                 Output::Done => return None,
             }

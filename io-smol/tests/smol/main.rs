@@ -4,6 +4,7 @@
 mod cancellation;
 mod executors;
 mod liveness;
+mod login;
 mod producer;
 mod stream;
 mod support;

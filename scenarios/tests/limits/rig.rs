@@ -176,6 +176,7 @@ impl Rig {
                 Output::Send { conn, frame } => self.cluster.receive(member.sockets[&conn], &frame),
                 Output::Close(conn) => self.cluster.disconnect(member.sockets[&conn]),
                 Output::Call(callback) => callback.run(),
+                Output::Errand(errand) => errand.run(),
                 Output::Sleep { until } => member.wake_at = until.map(Time::elapsed),
                 Output::Done => member.wake_at = None,
             }

@@ -222,6 +222,7 @@ impl Driver {
                     network.close(cluster, (self.id, conn));
                 }
                 Output::Call(callback) => callback.run(),
+                Output::Errand(errand) => errand.run(),
                 Output::Sleep { until } => {
                     self.sleep_until = until.map(Time::elapsed);
                     let ahead = self.sleep_until.is_none_or(|until| until > now);

@@ -82,6 +82,7 @@ impl Driver {
                     }
                 }
                 Output::Call(callback) => callback.run(),
+                Output::Errand(errand) => errand.run(),
                 Output::Sleep { until } => {
                     assert!(until.is_none_or(|until| until > now), "a busy loop");
                     let is_in_time = self.done_by.is_none_or(|deadline| now < deadline);
