@@ -193,6 +193,8 @@ impl fmt::Debug for Callback {
 }
 
 /// The slow part of a login, which may block: fetching a token, or stretching a password.
+///
+/// Dropping it fails the logins that wait for it, and they are tried again.
 #[must_use = "an errand does nothing until it is run"]
 pub struct Errand(Box<dyn FnOnce() + Send>);
 

@@ -325,7 +325,9 @@ impl Error {
             | Self::NoMetadata { .. }
             | Self::UnknownTopic { .. }
             | Self::UnknownPartition { .. } => true,
-            Self::Authentication { fault, .. } => matches!(fault, AuthFault::TokenCallback(_)),
+            Self::Authentication { fault, .. } => {
+                matches!(fault, AuthFault::TokenCallback(_) | AuthFault::Interrupted)
+            }
             Self::Refused { code, .. } => code.is_retriable(),
             Self::NotWritten { cause, .. } | Self::MaybeWritten { cause, .. } => {
                 cause.is_retriable()

@@ -6,7 +6,8 @@ use std::task::Waker;
 
 use super::shared::Shared;
 use crate::client::{Client, Value, Work};
-use crate::{Callback, ConnId, Errand, Error, Input, Output, Time, sasl};
+use crate::sasl::{self, Fetched};
+use crate::{Callback, ConnId, Errand, Error, Input, Output, Time};
 
 /// What a driver drives. The [crate's documentation](crate) shows the loop.
 ///
@@ -86,10 +87,28 @@ impl Engine {
     }
 
     fn send_on(&self, errand: sasl::Errand) -> Errand {
-        let shared = self.shared.clone();
+        /// Also answers for an errand that the driver drops, as no second one would be sent.
+        struct Trip {
+            shared: Arc<Shared<dyn Client>>,
+            outcome: Option<Fetched>,
+        }
+
+        impl Drop for Trip {
+            fn drop(&mut self) {
+                if let Some(outcome) = self.outcome.take() {
+                    self.shared
+                        .with(|state| state.client.finish_errand(outcome));
+                }
+            }
+        }
+
+        let trip = Trip {
+            shared: self.shared.clone(),
+            outcome: Some(errand.if_dropped()),
+        };
         Errand::new(move || {
-            let fetched = errand.run();
-            shared.with(|state| state.client.finish_errand(fetched));
+            let mut trip = trip;
+            trip.outcome = Some(errand.run());
         })
     }
 

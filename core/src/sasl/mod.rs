@@ -42,6 +42,9 @@ pub enum AuthFault {
     /// The token callback gave no usable token.
     #[error("the token callback failed: {0}")]
     TokenCallback(String),
+    /// The driver dropped the [errand](crate::Errand) that was to stretch the password.
+    #[error("the driver did not stretch the password, perhaps for want of a thread")]
+    Interrupted,
 }
 
 /// Text that `Debug` does not show.
@@ -110,6 +113,7 @@ pub(crate) enum Errand {
 /// The result of an [`Errand`].
 pub(crate) enum Fetched {
     Stretched(Salt, Vec<u8>),
+    NotStretched(Salt),
     Token(Result<Token, String>),
 }
 
@@ -121,6 +125,14 @@ impl Errand {
                 Fetched::Stretched(salt, stretched)
             }
             Self::FetchToken(source) => Fetched::Token(source.fetch()),
+        }
+    }
+
+    /// The result if it is never run.
+    pub(crate) fn if_dropped(&self) -> Fetched {
+        match self {
+            Self::Stretch(_, _, salt) => Fetched::NotStretched(salt.clone()),
+            Self::FetchToken(_) => Fetched::Token(Err("the driver did not run it".into())),
         }
     }
 }
@@ -203,6 +215,10 @@ impl Login {
     pub(crate) fn finish_errand(&mut self, now: Time, fetched: Fetched) -> Result<(), AuthFault> {
         match (self, fetched) {
             (Self::Scram(scram), Fetched::Stretched(salt, key)) => scram.remember(&salt, key),
+            (Self::Scram(scram), Fetched::NotStretched(salt)) => {
+                scram.forget(&salt);
+                return Err(AuthFault::Interrupted);
+            }
             (Self::Bearer(tokens), Fetched::Token(token)) => tokens.receive(now, token)?,
             _ => {}
         }

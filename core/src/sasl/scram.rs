@@ -118,12 +118,16 @@ impl Scram {
     }
 
     pub(super) fn remember(&mut self, salt: &Salt, password: Vec<u8>) {
-        self.stretched.retain(|(other, _)| other != salt);
+        self.forget(salt);
         if self.stretched.len() >= SALTS_KEPT {
             self.stretched.pop_front();
         }
         self.stretched
             .push_back((salt.clone(), Stretch::Done(password)));
+    }
+
+    pub(super) fn forget(&mut self, salt: &Salt) {
+        self.stretched.retain(|(other, _)| other != salt);
     }
 }
 

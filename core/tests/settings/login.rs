@@ -29,6 +29,7 @@ struct Script {
     engine: Engine,
     now: Time,
     requests: VecDeque<(ConnId, RequestHeader, Bytes)>,
+    drops_errands: bool,
 }
 
 impl Script {
@@ -42,7 +43,14 @@ impl Script {
             engine,
             now: Time::ZERO,
             requests: VecDeque::new(),
+            drops_errands: false,
         };
+        script.greet();
+        script
+    }
+
+    /// Answers what a new connection asks before its login.
+    fn greet(&mut self) {
         let api = |key: ApiKey, max| {
             ApiVersion::default()
                 .with_api_key(key as i16)
@@ -53,9 +61,8 @@ impl Script {
             api(ApiKey::SaslHandshake, 1),
             api(ApiKey::SaslAuthenticate, 2),
         ];
-        script.answer(ApiVersionsResponse::default().with_api_keys(apis));
-        script.answer(SaslHandshakeResponse::default());
-        script
+        self.answer(ApiVersionsResponse::default().with_api_keys(apis));
+        self.answer(SaslHandshakeResponse::default());
     }
 
     fn scram(seed: [u8; 32]) -> Self {
@@ -79,6 +86,7 @@ impl Script {
                 }
                 Output::Close(_) => {}
                 Output::Call(callback) => callback.run(),
+                Output::Errand(errand) if self.drops_errands => drop(errand),
                 Output::Errand(errand) => errand.run(),
                 Output::Sleep { until } => return until,
                 Output::Done => return None,
@@ -190,6 +198,21 @@ fn a_bad_challenge_gets_no_proof() {
 }
 
 #[test]
+fn a_dropped_errand_fails_its_login_and_not_the_next() {
+    let mut script = Script::scram([0; 32]);
+    script.drops_errands = true;
+    script.say(format!("r={}x,s=c2FsdA==,i=4096", script.nonce()));
+    assert_eq!(script.fault(), AuthFault::Interrupted);
+
+    script.drops_errands = false;
+    script.pass(Duration::from_secs(2));
+    script.greet();
+    script.say(format!("r={}x,s=c2FsdA==,i=4096", script.nonce()));
+
+    assert!(script.message().contains(",p="));
+}
+
+#[test]
 fn a_refusal_that_echoes_the_password_does_not_pass_it_on() {
     let config = base().sasl_username("me").sasl_password(SECRET);
     let mut script = Script::new(config, SaslMechanism::Plain, [0; 32]);
@@ -244,6 +267,25 @@ fn a_token_is_renewed_while_no_connection_asks_for_one() {
     assert_eq!(calls.load(Ordering::Relaxed), 1);
     script.pass(Duration::from_secs(82));
     assert_eq!(calls.load(Ordering::Relaxed), 3);
+}
+
+#[test]
+fn a_token_is_asked_for_again_after_a_dropped_errand() {
+    let calls = Arc::new(AtomicUsize::new(0));
+    let counter = calls.clone();
+    let config = base().request_timeout(HOUR).token_callback(move || {
+        counter.fetch_add(1, Ordering::Relaxed);
+        Ok(Token::new(SECRET, Duration::from_secs(100)))
+    });
+    let mut script = Script::new(config, SaslMechanism::OAuthBearer, [0; 32]);
+    script.say(String::new());
+    script.drops_errands = true;
+    script.pass(Duration::from_secs(81));
+
+    script.drops_errands = false;
+    script.pass(Duration::from_secs(10));
+
+    assert_eq!(calls.load(Ordering::Relaxed), 2);
 }
 
 #[test]
