@@ -14,7 +14,7 @@ use crate::sasl::{Token, TokenError, TokenSource};
 use crate::tls::TlsConfig;
 
 /// Gathers the settings of a `T`. A later setting overrides an earlier one, however each was given
-/// or spelled, and nothing is checked until `build`.
+/// or spelled, and nothing is checked until `build`. A `Duration` is rounded up to whole milliseconds.
 ///
 /// ```no_run
 /// # use std::time::Duration;

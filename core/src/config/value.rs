@@ -50,9 +50,11 @@ impl ToText for usize {
     }
 }
 
+/// Rounds up to whole milliseconds, because to some keys 0 means "never".
 impl ToText for Duration {
     fn to_text(&self) -> String {
-        crate::time::to_millis(*self).to_string()
+        let millis = self.as_nanos().div_ceil(1_000_000);
+        millis.min(LARGEST as u128).to_string()
     }
 }
 

@@ -1,5 +1,7 @@
 //! A producer's keys.
 
+use std::time::Duration;
+
 use klamm_core::config::Builder;
 use klamm_core::{Error, ProducerConfig};
 
@@ -30,6 +32,15 @@ fn librdkafkas_spellings_mean_what_javas_do() {
         [java, librdkafka, base()].map(|it| format!("{:?}", it.build().unwrap()));
     assert_eq!(java, librdkafka);
     assert_ne!(java, usual);
+}
+
+#[test]
+fn a_fraction_of_a_millisecond_is_rounded_up_and_so_does_not_mean_never() {
+    let typed = base().connections_max_idle(Duration::from_micros(500));
+    let text = base().set("connections.max.idle.ms", "1");
+
+    let [typed, text] = [typed, text].map(|it| format!("{:?}", it.build().unwrap()));
+    assert_eq!(typed, text);
 }
 
 #[test]
