@@ -87,9 +87,26 @@ impl Position {
         self.offset
     }
 
+    /// The offset that is read next, as a number: what [`before`](Self::before) was given.
+    ///
+    /// ```
+    /// # use klamm_core::Position;
+    /// let position = Position::before(42);
+    /// assert_eq!((position.get(), i64::from(position)), (42, 42));
+    /// ```
+    pub const fn get(self) -> i64 {
+        self.offset.0
+    }
+
     /// The leader epoch of the record behind this position, when it is known.
     pub const fn leader_epoch(self) -> Option<LeaderEpoch> {
         self.leader_epoch
+    }
+}
+
+impl From<Position> for i64 {
+    fn from(position: Position) -> Self {
+        position.get()
     }
 }
 

@@ -42,6 +42,14 @@ pub struct Watermarks {
     pub end: Position,
 }
 
+impl Watermarks {
+    /// How many offsets lie between the two. Compaction and transactions leave fewer records.
+    pub fn span(self) -> u64 {
+        // The two are looked up apart, so retention can move the start past this end.
+        u64::try_from(self.end.get().saturating_sub(self.start.get())).unwrap_or(0)
+    }
+}
+
 /// The first record at or after some time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]

@@ -237,8 +237,8 @@ fn lookups_give_the_start_the_end_and_times(world: &World) {
 
     assert_eq!(consumer.partitions(&topic).wait().unwrap(), both);
     let marks = consumer.watermarks(&both).wait().unwrap().into_values();
-    let marks = marks.map(|it| it.start.offset().get()..it.end.offset().get());
-    assert_eq!(marks.collect::<Vec<_>>(), [3..10, 0..0]);
+    let marks = marks.map(|it| (it.start.get()..it.end.get(), it.span()));
+    assert_eq!(marks.collect::<Vec<_>>(), [(3..10, 7), (0..0, 0)]);
 
     let find = |millis| {
         let lookup = consumer.offsets_for_times(both.iter().map(|at| (at, millis)));

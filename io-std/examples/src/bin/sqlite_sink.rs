@@ -59,7 +59,7 @@ fn store(db: &mut Connection, records: &Records) -> Result<()> {
             .execute((topic, partition, record.value()))?;
         transaction
             .prepare_cached("REPLACE INTO positions VALUES (?, ?, ?)")?
-            .execute((topic, partition, record.next_position().offset().get()))?;
+            .execute((topic, partition, record.next_position().get()))?;
     }
     Ok(transaction.commit()?)
 }
