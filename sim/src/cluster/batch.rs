@@ -86,6 +86,17 @@ pub struct Append {
 }
 
 /// A record in a log.
+///
+/// ```
+/// # let mut cluster = klamm_sim::Cluster::default();
+/// cluster.create_topic("orders", 1)?;
+/// cluster.append(("orders", 0), [("17", "paid")])?;
+///
+/// let record = cluster.records(("orders", 0))?.next().unwrap();
+/// assert_eq!(record.key().unwrap(), b"17");
+/// assert_eq!(record.value().unwrap(), b"paid");
+/// # Ok::<(), klamm_sim::ControlError>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct LogRecord {
@@ -101,6 +112,18 @@ pub struct LogRecord {
     pub value: Option<Bytes>,
     /// The headers, in order.
     pub headers: Vec<(String, Option<Bytes>)>,
+}
+
+impl LogRecord {
+    /// The key, as a consumer's [`Record::key`] gives it.
+    pub fn key(&self) -> Option<&[u8]> {
+        self.key.as_deref()
+    }
+
+    /// The value, as a consumer's [`Record::value`] gives it.
+    pub fn value(&self) -> Option<&[u8]> {
+        self.value.as_deref()
+    }
 }
 
 impl From<Record<'_>> for LogRecord {
