@@ -24,11 +24,11 @@ mod violation;
 mod world;
 
 pub use cluster::{
-    Api, Append, Cluster, ClusterConfig, ClusterOutput, Commit, ConnectionId, ControlError, Fault,
+    Append, Cluster, ClusterConfig, ClusterOutput, Commit, ConnectionId, ControlError, Fault,
     Flavour, GroupInfo, GroupState, Injection, LogRecord, MemberInfo, Message, Outcome,
     PartitionInfo, Release,
 };
-pub use klamm_core::record::Compression;
+pub use klamm_core::{Api, Compression};
 pub use server::Server;
 pub use simulation::{
     Assignor, Call, Failure, Finish, Guarantee, Habit, HandlerResult, ProducerSetup, ProducerStep,

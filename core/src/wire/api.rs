@@ -43,7 +43,7 @@ pub enum Api {
 
 impl Api {
     /// The API key on the wire.
-    pub fn key(self) -> i16 {
+    pub const fn key(self) -> i16 {
         self.spec().0 as i16
     }
 
@@ -64,7 +64,7 @@ impl Api {
         )
     }
 
-    fn spec(self) -> (ApiKey, RangeInclusive<i16>) {
+    const fn spec(self) -> (ApiKey, RangeInclusive<i16>) {
         match self {
             // Event Hubs has reset connections on v4, which adds nothing that we use.
             Self::ApiVersions => (ApiKey::ApiVersions, 0..=3),

@@ -1,6 +1,5 @@
 //! Brokers, logs and a group coordinator as one value that maps request bytes to response bytes.
 
-mod api;
 mod batch;
 mod broker;
 mod config;
@@ -12,6 +11,7 @@ mod inject;
 mod log;
 mod observe;
 mod producers;
+mod release;
 mod requests;
 mod session;
 mod topic;
@@ -25,9 +25,9 @@ use bytes::Bytes;
 use fastrand::Rng;
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
+use klamm_core::Api;
 use uuid::Uuid;
 
-pub use api::{Api, Release};
 pub use batch::{Append, LogRecord, Message};
 pub use config::ClusterConfig;
 pub use connection::{ClusterOutput, ConnectionId};
@@ -37,6 +37,7 @@ pub use group::{Commit, GroupInfo, GroupState, MemberInfo};
 pub use inject::{Fault, Injection};
 pub use log::Outcome;
 pub use observe::PartitionInfo;
+pub use release::Release;
 pub(crate) use witness::{LogView, Produced, Question, Told};
 
 use broker::Brokers;

@@ -99,7 +99,7 @@ fn a_call_ends_by_its_deadline_or_when_nothing_listens(world: &World) {
     let (relay, port) = (world.relay(), Port::reserve());
     let hasty = world.reader().set("default.api.timeout.ms", 300);
     let nowhere = world.reader().set("bootstrap.servers", port.address());
-    hold(&relay, Api::CreateTopics as i16);
+    hold(&relay, Api::CreateTopics.key());
 
     let late = create(&hasty.via(&relay).admin(), "held", 1).wait();
     let unreached = nowhere.admin().list_topics().wait();

@@ -13,9 +13,9 @@ use klamm_testkit::proxy::{Action, Proxy};
 use super::{create, only};
 use crate::support::{assert_says, await_held, hold};
 
-const CREATE_TOPICS: i16 = Api::CreateTopics as i16;
-const DELETE_TOPICS: i16 = Api::DeleteTopics as i16;
-const CREATE_PARTITIONS: i16 = Api::CreatePartitions as i16;
+const CREATE_TOPICS: i16 = Api::CreateTopics.key();
+const DELETE_TOPICS: i16 = Api::DeleteTopics.key();
+const CREATE_PARTITIONS: i16 = Api::CreatePartitions.key();
 
 pub(super) fn all() -> Vec<Scenario> {
     vec![

@@ -46,7 +46,7 @@ fn entry((api, versions): (Api, RangeInclusive<i16>)) -> ApiVersion {
         *versions.start()
     };
     ApiVersion::default()
-        .with_api_key(api as i16)
+        .with_api_key(api.key())
         .with_min_version(oldest)
         .with_max_version(*versions.end())
 }

@@ -59,7 +59,7 @@ fn try_dispatch(
         fault: None,
     };
     let (api, versions) = (cluster.config.versions())
-        .find(|&(api, _)| api as i16 == key)
+        .find(|&(api, _)| api.key() == key)
         .ok_or_else(|| format!("request {key} is not served"))?;
     *cluster.request_counts.entry(api).or_default() += 1;
     if api == Api::ApiVersions && version > 3 && cluster.is(Flavour::EventHubs) {
@@ -111,6 +111,7 @@ fn try_dispatch(
         Api::CreatePartitions => request.serve(create_partitions::handle),
         Api::ConsumerGroupHeartbeat => request.serve(consumer_group_heartbeat::handle),
         Api::ConsumerGroupDescribe => request.serve(consumer_group_describe::handle),
+        _ => return Err(format!("{api:?} is not served")),
     };
     served.map_err(|error| format!("{api:?} version {version} is malformed: {error}"))
 }

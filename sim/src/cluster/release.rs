@@ -2,33 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-/// A kind of request. The names and numbers are those of Kafka's protocol guide.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-#[expect(missing_docs, reason = "the names are Kafka's")]
-pub enum Api {
-    Produce = 0,
-    Fetch = 1,
-    ListOffsets = 2,
-    Metadata = 3,
-    OffsetCommit = 8,
-    OffsetFetch = 9,
-    FindCoordinator = 10,
-    JoinGroup = 11,
-    Heartbeat = 12,
-    LeaveGroup = 13,
-    SyncGroup = 14,
-    DescribeGroups = 15,
-    ListGroups = 16,
-    ApiVersions = 18,
-    CreateTopics = 19,
-    DeleteTopics = 20,
-    InitProducerId = 22,
-    OffsetForLeaderEpoch = 23,
-    CreatePartitions = 37,
-    ConsumerGroupHeartbeat = 68,
-    ConsumerGroupDescribe = 69,
-}
+use super::Api;
 
 /// A Kafka release to imitate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
