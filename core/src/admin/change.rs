@@ -52,6 +52,7 @@ pub struct NewTopic {
     partitions: Option<i32>,
     replication_factor: Option<i16>,
     settings: BTreeMap<String, String>,
+    may_exist: bool,
 }
 
 impl NewTopic {
@@ -62,6 +63,7 @@ impl NewTopic {
             partitions: None,
             replication_factor: None,
             settings: BTreeMap::new(),
+            may_exist: false,
         }
     }
 
@@ -80,6 +82,13 @@ impl NewTopic {
     /// Sets one of Kafka's topic settings, such as `retention.ms`.
     pub fn set(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.settings.insert(key.into(), value.into());
+        self
+    }
+
+    /// Takes a topic that has this name already for a success. That topic is left as it is,
+    /// whatever its partitions and settings.
+    pub fn if_missing(mut self) -> Self {
+        self.may_exist = true;
         self
     }
 
@@ -285,6 +294,7 @@ impl ChangeTopics {
                 error.map(|it| describe::refusal(self.api(), &topic, it, message.as_deref()));
             match refusal {
                 None => self.settling.expect(&topic, self.goal(&topic, id, false)),
+                Some(Error::TopicExists { .. }) if self.may_exist(&topic) => self.adopt(&topic),
                 Some(refusal)
                     if self.in_doubt.contains(&topic) && self.is_echo(&topic, &refusal) =>
                 {
@@ -307,6 +317,20 @@ impl ChangeTopics {
             self.open.remove(&topic);
         }
         Setback::unless(self.open.is_empty(), setback)
+    }
+
+    fn may_exist(&self, topic: &Topic) -> bool {
+        matches!(&self.change, Change::Create(topics) if topics[topic].may_exist)
+    }
+
+    /// A topic that has appeared during the call is waited for, whoever created it. An older one is
+    /// not, or a partition that is offline would fail the call.
+    fn adopt(&mut self, topic: &Topic) {
+        if matches!(self.before(topic), Some(Ok(_))) {
+            self.done.insert(topic.clone(), Ok(()));
+        } else {
+            self.settling.expect(topic, self.goal(topic, None, false));
+        }
     }
 
     /// Whether `refusal` only says that the change has been made, when it had not before the call.

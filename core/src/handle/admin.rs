@@ -34,7 +34,8 @@ pub struct AdminHandle(Arc<Shared<Admin>>);
 /// answer. A lost reply is retried, and does not turn a success into a refusal.
 impl AdminHandle {
     /// Creates topics, which can be used as soon as this ends. One whose name is taken gives
-    /// [`Error::TopicExists`]. Naming a topic twice fails the call.
+    /// [`Error::TopicExists`], unless it is wanted only [if missing](NewTopic::if_missing). Naming a
+    /// topic twice fails the call.
     pub fn create_topics(
         &self,
         topics: impl IntoIterator<Item = NewTopic>,

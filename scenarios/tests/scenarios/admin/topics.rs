@@ -24,6 +24,11 @@ pub(super) fn all() -> Vec<Scenario> {
             .kafka_only()
             .one_driver(),
         Scenario::new(each_topic_has_its_own_outcome).one_driver(),
+        Scenario::new(if_missing_creates_a_topic_or_leaves_it_alone).one_driver(),
+        Scenario::new(if_missing_waits_only_for_a_topic_that_is_new)
+            .three_brokers()
+            .sim_only()
+            .one_driver(),
         Scenario::new(a_lost_reply_does_not_turn_a_success_into_a_refusal).one_driver(),
         Scenario::new(a_lost_reply_does_not_turn_a_refusal_into_a_success).one_driver(),
         Scenario::new(a_retry_spares_and_disowns_somebody_elses_topic).one_driver(),
@@ -122,6 +127,42 @@ fn each_topic_has_its_own_outcome(world: &World) {
     assert_says(&twice.unwrap_err(), &["named twice"]);
     assert!(admin.create_topics([]).wait().unwrap().is_empty());
     assert!(admin.describe_topics([""; 0]).wait().unwrap().is_empty());
+}
+
+fn if_missing_creates_a_topic_or_leaves_it_alone(world: &World) {
+    let admin = world.reader().admin();
+    let (taken, missing) = (world.topic(2), unique("topic"));
+    let ensure = |topic: &str, partitions| {
+        only(admin.create_topics([NewTopic::new(topic).partitions(partitions).if_missing()]))
+    };
+
+    ensure(&taken, 3).unwrap();
+    ensure(&missing, 3).unwrap();
+    let refusal = ensure(&unique("topic"), 0).unwrap_err();
+
+    assert_eq!(world.end_offsets(&taken).len(), 2);
+    assert_eq!(world.end_offsets(&missing).len(), 3);
+    assert_says(&refusal, &["INVALID_PARTITIONS"]);
+}
+
+fn if_missing_waits_only_for_a_topic_that_is_new(world: &World) {
+    let (relay, old) = (world.relay(), world.topic(1));
+    let admin = world.reader().via(&relay).admin();
+    let ensure =
+        |topic: &str| admin.create_topics([NewTopic::new(topic).partitions(1).if_missing()]);
+    let probes = || world.sim().cluster().requests(Api::ListOffsets);
+
+    only(ensure(&old)).unwrap();
+    assert_eq!(probes(), 0);
+
+    relay.on_request(CREATE_TOPICS, |_| Action::Silence);
+    let ensuring = ensure("contested");
+    wait_until("it is sent", || relay.requests(CREATE_TOPICS) > 1);
+    world.topic_named("contested", 3);
+    relay.on_request(CREATE_TOPICS, |_| Action::Forward);
+    relay.cut();
+    only(ensuring).unwrap();
+    assert_eq!(probes(), 3);
 }
 
 fn a_lost_reply_does_not_turn_a_success_into_a_refusal(world: &World) {
