@@ -4,49 +4,15 @@ use std::error::Error;
 use std::fmt;
 use std::rc::Rc;
 
-use klamm_core::{Record, Records, TopicPartition};
+use klamm_core::Records;
 
-use super::{Failure, Report, Scenario};
-use crate::{LogRecord, Message};
+use super::{Failure, Report, Scenario, Store};
+use crate::Message;
 
 /// What a handler returns. After an error the consumer polls on.
 pub type HandlerResult = Result<(), Box<dyn Error>>;
 
 pub(super) type Handler = Box<dyn FnMut(Records, &mut Store) -> HandlerResult>;
-
-/// Stands for your database: a record counts as processed once it has been [put](Self::put) here.
-#[derive(Debug, Default)]
-pub struct Store {
-    stored: Vec<(TopicPartition, LogRecord)>,
-    pub(super) fail_after: Option<u8>,
-}
-
-/// The simulated store refused a record. The next attempt may succeed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the store is unavailable")]
-#[non_exhaustive]
-pub struct StoreError;
-
-impl Store {
-    /// Stores a record for good.
-    ///
-    /// # Errors
-    ///
-    /// When the scenario makes this attempt fail.
-    pub fn put(&mut self, record: Record<'_>) -> Result<(), StoreError> {
-        if let Some(remaining) = self.fail_after {
-            self.fail_after = remaining.checked_sub(1);
-            self.fail_after.ok_or(StoreError)?;
-        }
-        self.stored
-            .push((record.topic_partition().clone(), record.into()));
-        Ok(())
-    }
-
-    pub(super) fn take_stored(&mut self) -> Vec<(TopicPartition, LogRecord)> {
-        std::mem::take(&mut self.stored)
-    }
-}
 
 /// Runs your handler on a group of consumers under faults, and checks that no offset is committed
 /// before its record has been stored, and that every record is stored in the end.

@@ -10,14 +10,16 @@ mod oracle;
 mod run;
 mod setup;
 mod step;
+mod store;
 mod writer;
 
 use std::time::Duration;
 
 pub use failure::Failure;
-pub use kit::{HandlerResult, Store, StoreError, Trial};
+pub use kit::{HandlerResult, Trial};
 pub use setup::{Assignor, Guarantee, ProducerSetup, Setup};
 pub use step::{Call, Finish, Habit, ProducerStep, Step, Subscription};
+pub use store::{Store, StoreError};
 
 /// A cluster, a group of consumers, perhaps a producer, and what happens to them.
 ///

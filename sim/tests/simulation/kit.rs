@@ -56,6 +56,51 @@ fn acknowledging_before_storing_is_caught_and_shrunk() {
 }
 
 #[test]
+fn a_handler_that_flushes_and_then_acknowledges_passes() {
+    let trial = Trial::new(|records, store| {
+        records.iter().for_each(|record| store.stage(record));
+        store.flush()?;
+        records.ack();
+        Ok(())
+    });
+    trial.run_seeds(SEEDS).unwrap();
+}
+
+#[test]
+fn acknowledging_before_flushing_is_caught() {
+    let trial = Trial::new(|records, store| {
+        records.iter().for_each(|record| store.stage(record));
+        records.ack();
+        Ok(store.flush()?)
+    });
+    let failure = trial.run_seeds(SEEDS).unwrap_err();
+    assert_eq!(failure.violation().invariant, Invariant::CommitSafety);
+}
+
+#[test]
+fn a_second_flush_does_not_make_up_for_a_failed_one() {
+    let trial = Trial::new(|records, store| {
+        records.iter().for_each(|record| store.stage(record));
+        store.flush().or_else(|_| store.flush())?;
+        records.ack();
+        Ok(())
+    });
+    let failure = trial.run_seeds(SEEDS).unwrap_err();
+    assert_eq!(failure.violation().invariant, Invariant::CommitSafety);
+}
+
+#[test]
+fn a_handler_that_never_flushes_is_caught() {
+    let trial = Trial::new(|records, store| {
+        records.iter().for_each(|record| store.stage(record));
+        records.ack();
+        Ok(())
+    });
+    let failure = trial.run(&Default::default()).unwrap_err();
+    assert_eq!(failure.violation().invariant, Invariant::CommitSafety);
+}
+
+#[test]
 fn a_handler_that_never_acknowledges_is_caught() {
     let trial = Trial::new(|records, store| Ok(records.iter().try_for_each(|it| store.put(it))?));
     let failure = trial.run(&Default::default()).unwrap_err();

@@ -9,10 +9,10 @@ use klamm_core::{Error, Event, OwnedRecord, Records};
 use tracing::debug;
 
 use super::calls::Calls;
-use super::kit::{Handler, Store};
+use super::kit::Handler;
 use super::oracle::{Oracle, Sends, Ticket};
 use super::setup::GROUP;
-use super::{Call, Finish, Habit, Setup, Subscription};
+use super::{Call, Finish, Habit, Setup, Store, Subscription};
 use crate::violation::{Checked, ensure};
 use crate::{SimConsumer, World, timeline};
 
