@@ -2,7 +2,9 @@
 //!
 //! A scenario is a function of a [`World`], listed once as a [`Scenario`]:
 //!
-//! ```text
+//! ```no_run
+//! use klamm_scenarios::{Scenario, Wait, World};
+//!
 //! pub(crate) fn all() -> Vec<Scenario> {
 //!     vec![Scenario::in_group(a_commit_is_stored)]
 //! }

@@ -39,17 +39,39 @@ pub fn running() -> bool {
     !INPUT.is_finished()
 }
 
-/// Has the manual's snippets compiled.
+/// Has the manual's snippets compiled. Each page is an item, so that a failure names it.
 #[cfg(doctest)]
-#[doc = include_str!("../../../README.md")]
-#[doc = include_str!("../../../docs/admin.md")]
-#[doc = include_str!("../../../docs/configuration.md")]
-#[doc = include_str!("../../../docs/getting-started.md")]
-#[doc = include_str!("../../../docs/groups.md")]
-#[doc = include_str!("../../../docs/migrating.md")]
-#[doc = include_str!("../../../docs/offsets.md")]
-#[doc = include_str!("../../../docs/producing.md")]
-#[doc = include_str!("../../../docs/security.md")]
-#[doc = include_str!("../../../docs/simulator.md")]
-#[doc = include_str!("../../../docs/typed-records.md")]
-struct Manual;
+mod manual {
+    #[doc = include_str!("../../../README.md")]
+    struct Readme;
+
+    #[doc = include_str!("../../../docs/admin.md")]
+    struct Admin;
+
+    #[doc = include_str!("../../../docs/configuration.md")]
+    struct Configuration;
+
+    #[doc = include_str!("../../../docs/getting-started.md")]
+    struct GettingStarted;
+
+    #[doc = include_str!("../../../docs/groups.md")]
+    struct Groups;
+
+    #[doc = include_str!("../../../docs/migrating.md")]
+    struct Migrating;
+
+    #[doc = include_str!("../../../docs/offsets.md")]
+    struct Offsets;
+
+    #[doc = include_str!("../../../docs/producing.md")]
+    struct Producing;
+
+    #[doc = include_str!("../../../docs/security.md")]
+    struct Security;
+
+    #[doc = include_str!("../../../docs/simulator.md")]
+    struct Simulator;
+
+    #[doc = include_str!("../../../docs/typed-records.md")]
+    struct TypedRecords;
+}
