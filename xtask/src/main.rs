@@ -48,7 +48,7 @@ cargo xtask bench [build | load | run | serve] [OPTIONS] [-- COMMAND]
     serve              runs the broker until Ctrl-C, or for as long as COMMAND runs,
                        which finds its addresses in KLAMM_KAFKA, KLAMM_KAFKA_FAR and
                        KLAMM_KAFKA_TLS, and the certificate in KLAMM_KAFKA_CA
-    -w, --workloads    some of those in docs/performance.md, as in tiny,far (all)
+    -w, --workloads    some of those in docs/testing.md, as in tiny,far (all)
     -c, --clients      some of the tables' columns, as in klamm,java (all)
     --passes N         timed passes, of which the median counts (3)
     --port PORT        the broker's port (any that is free)

@@ -276,7 +276,8 @@ keys! {
     linger(Duration): "linger.ms" | "queue.buffering.max.ms" = "5",
         |c, v| value::fractional_millis(v).map(|v| c.linger = v);
 
-    /// `none`, `gzip`, `snappy`, `lz4` or `zstd`.
+    /// `none`, `gzip`, `snappy`, `lz4` or `zstd`. A codec needs the Cargo feature of its name, which
+    /// is on by default.
     compression_type(Compression): "compression.type" | "compression.codec" = "none",
         |c, v| value::choice(v).map(|v| c.compression = v);
 
