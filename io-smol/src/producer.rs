@@ -8,7 +8,8 @@ use klamm_core::Sender;
 
 use crate::clock::Clock;
 use crate::{
-    Driver, Pending, ProducerConfig, ProducerHandle, ProducerRecord, Receipt, Result, driver,
+    Driver, Pending, ProducerConfig, ProducerHandle, ProducerRecord, Receipt, Result, callbacks,
+    driver,
 };
 
 /// A Kafka producer. It derefs to a [`ProducerHandle`], which has `flush`. Clones share one
@@ -74,6 +75,9 @@ impl Producer {
     #[inline]
     pub async fn send(&self, mut record: ProducerRecord<'_>) -> Result<Pending<Receipt>> {
         let mut sending = self.sender.send(&mut record);
+        if callbacks::is_in_callback() {
+            sending.mark_as_in_callback();
+        }
         poll_fn(|cx| sending.poll(self.clock.now(), cx.waker())).await
     }
 
