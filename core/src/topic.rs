@@ -1,6 +1,7 @@
 //! Names of topics and partitions.
 
 use std::borrow::Borrow;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
@@ -54,6 +55,16 @@ impl Topic {
 
     pub(crate) fn from_wire(name: &TopicName) -> Self {
         Self::from(name.as_str())
+    }
+
+    /// The topic that a response means. Newer versions give only its id, one of those `asked`.
+    pub(crate) fn from_response(
+        id: Uuid,
+        name: &TopicName,
+        asked: &BTreeMap<TopicId, Self>,
+    ) -> Self {
+        let by_id = TopicId::from_wire(id).and_then(|id| asked.get(&id));
+        by_id.cloned().unwrap_or_else(|| Self::from_wire(name))
     }
 }
 

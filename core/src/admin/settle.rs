@@ -13,12 +13,8 @@ use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use super::call::{Setback, Step, decode};
 use super::describe::{self, PartitionDescription, TopicDescription};
 use crate::cluster::Metadata;
-use crate::wire::{Api, BrokerId, Reply, Request, Versions};
+use crate::wire::{Api, BrokerId, LATEST, NOT_A_REPLICA, Reply, Request, Versions};
 use crate::{Error, Result, Topic, TopicId};
-
-const LATEST: i64 = -1;
-/// The replica id of anyone who is not a broker.
-const CLIENT: i32 = -1;
 
 /// What every broker must come to say of a topic.
 #[derive(Clone, Copy)]
@@ -100,7 +96,7 @@ impl Settling {
         });
         versions.request(Api::ListOffsets, |_| {
             ListOffsetsRequest::default()
-                .with_replica_id(CLIENT.into())
+                .with_replica_id(NOT_A_REPLICA.into())
                 .with_topics(topics.collect())
         })
     }

@@ -27,6 +27,13 @@ pub struct Leader {
 }
 
 impl Leader {
+    pub(crate) fn from_wire(broker: i32, epoch: i32) -> Self {
+        Self {
+            broker: BrokerId::new(broker),
+            epoch: LeaderEpoch::new(epoch),
+        }
+    }
+
     /// Takes `news` unless it is older. An epoch outlives a spell without a leader.
     fn update(&mut self, news: Self) -> bool {
         if news.epoch.is_some() && news.epoch < self.epoch {

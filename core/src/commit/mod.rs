@@ -18,6 +18,7 @@
 //! it is refused, the older ones get their turn only if it cannot have been stored before.
 
 mod origin;
+mod queued;
 mod request;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -28,6 +29,7 @@ use kafka_protocol::messages::OffsetCommitResponse;
 use tracing::debug;
 
 pub(crate) use self::origin::Origin;
+use self::queued::Commit;
 pub(crate) use self::request::LAST_VERSION_BY_NAME;
 use crate::backoff::Backoff;
 use crate::group::Identity;
@@ -119,16 +121,6 @@ pub struct Committer {
 }
 
 #[derive(Clone, Debug)]
-struct Commit {
-    id: CommitId,
-    deadline: Option<Time>,
-    waiting: BTreeMap<TopicPartition, Entry>,
-    /// Sent without a final answer. Even a refusal can come after the coordinator has written.
-    in_doubt: BTreeSet<TopicPartition>,
-    results: BTreeMap<TopicPartition, Result<Position>>,
-}
-
-#[derive(Clone, Debug)]
 struct InFlight {
     generation: Option<i32>,
     /// Which commit each partition's position came from.
@@ -169,22 +161,9 @@ impl Committer {
         &mut self,
         entries: impl IntoIterator<Item = (TopicPartition, Result<Entry>)>,
     ) -> CommitId {
-        let mut commit = Commit {
-            id: self.next_id,
-            deadline: None,
-            waiting: BTreeMap::new(),
-            in_doubt: BTreeSet::new(),
-            results: BTreeMap::new(),
-        };
+        let id = self.next_id;
         self.next_id.0 += 1;
-        for (partition, entry) in entries {
-            match entry.and_then(|it| it.checkpoint.check_length(&partition).map(|()| it)) {
-                Ok(entry) => _ = commit.waiting.insert(partition, entry),
-                Err(error) => _ = commit.results.insert(partition, Err(error)),
-            }
-        }
-        let id = commit.id;
-        self.queue.push_back(commit);
+        self.queue.push_back(Commit::new(id, entries));
         id
     }
 
@@ -200,13 +179,7 @@ impl Committer {
     /// To an older broker a commit only names its topic, and would land on a new one of that name.
     pub fn forget_topics(&mut self, is_gone: impl Fn(&Topic, Option<TopicId>) -> bool) {
         for commit in &mut self.queue {
-            let gone = commit
-                .waiting
-                .extract_if(.., |at, entry| is_gone(&at.topic, entry.topic_id));
-            commit.results.extend(gone.map(|(at, _)| {
-                let topic = at.topic.clone();
-                (at, Err(Error::UnknownTopic { topic }))
-            }));
+            commit.fail_topics(&is_gone);
         }
     }
 
@@ -290,10 +263,7 @@ impl Committer {
             reply.decode(|error| self.setback = Some(error.to_string()));
         let mut stored = BTreeMap::new();
         for topic in response.iter().flat_map(|response| &response.topics) {
-            let by_id = TopicId::from_wire(topic.topic_id).and_then(|id| sent.names.get(&id));
-            let name = by_id
-                .cloned()
-                .unwrap_or_else(|| Topic::from_wire(&topic.name));
+            let name = Topic::from_response(topic.topic_id, &topic.name, &sent.names);
             for answer in &topic.partitions {
                 let partition = TopicPartition::new(&name, answer.partition_index);
                 let Some(&source) = sent.sources.get(&partition) else {
@@ -426,27 +396,5 @@ impl Committer {
         self.events
             .extend(event.filter(|event| self.events.back() != Some(event)));
         false
-    }
-}
-
-impl Commit {
-    /// Settles what a request has stored from this commit or from a later one.
-    fn note_stored(&mut self, sources: &BTreeMap<TopicPartition, CommitId>) {
-        let is_stored = |at: &_, _: &mut _| sources.get(at) >= Some(&self.id);
-        let stored = self.waiting.extract_if(.., is_stored);
-        self.results
-            .extend(stored.map(|(at, entry)| (at, Ok(entry.checkpoint.position))));
-    }
-
-    fn fail_partition(&mut self, partition: &TopicPartition, error: &Error) {
-        if let Some((partition, _)) = self.waiting.remove_entry(partition) {
-            self.results.insert(partition, Err(error.clone()));
-        }
-    }
-
-    fn fail(&mut self, error: &Error) {
-        let waiting = std::mem::take(&mut self.waiting).into_keys();
-        self.results
-            .extend(waiting.map(|partition| (partition, Err(error.clone()))));
     }
 }

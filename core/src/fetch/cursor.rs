@@ -168,10 +168,8 @@ impl Cursor {
     ) -> Option<FetchEvent> {
         self.state = State::Idle;
         if let Some(error) = ResponseError::try_from_code(answer.error_code) {
-            let hint = Leader {
-                broker: BrokerId::new(answer.current_leader.leader_id.0),
-                epoch: LeaderEpoch::new(answer.current_leader.leader_epoch),
-            };
+            let leader = &answer.current_leader;
+            let hint = Leader::from_wire(leader.leader_id.0, leader.leader_epoch);
             return self.handle_error(partition, (Api::Fetch, error), hint, context);
         }
         let diverging = &answer.diverging_epoch;

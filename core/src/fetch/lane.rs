@@ -258,10 +258,7 @@ impl Lane {
 
         let (mut progressed, mut served, mut bytes) = (false, 0, 0);
         for topic in response.responses {
-            let by_id = TopicId::from_wire(topic.topic_id).and_then(|id| sent.names.get(&id));
-            let name = by_id
-                .cloned()
-                .unwrap_or_else(|| Topic::from_wire(&topic.topic));
+            let name = Topic::from_response(topic.topic_id, &topic.topic, &sent.names);
             for answer in topic.partitions {
                 let partition = TopicPartition::new(&name, answer.partition_index);
                 let ends = LogEnds::read(&answer, context.settings.read_committed);

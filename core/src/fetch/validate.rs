@@ -12,15 +12,12 @@ use super::FetchEvent;
 use super::cursor::{Context, State};
 use super::lane::{Cursors, in_flight};
 use crate::topic::by_topic;
-use crate::wire::{Api, Reply, Request, Versions};
+use crate::wire::{Api, NOT_A_REPLICA, Reply, Request, Versions};
 use crate::{LeaderEpoch, Result, Topic, TopicPartition};
 
 /// Kafka checks the epoch that comes with a fetch from v12 on. Redpanda, whose newest is this one,
 /// does not, and nothing else tells the two apart.
 const LAST_UNTRUSTED_FETCH: i16 = 13;
-
-/// The replica id of anyone who is not a broker.
-const CONSUMER: i32 = -1;
 
 /// The request for those of a lane's planned partitions that need one, if any does.
 pub(super) fn request(
@@ -50,7 +47,7 @@ pub(super) fn request(
             .with_partitions(partitions)
     });
     let request = OffsetForLeaderEpochRequest::default()
-        .with_replica_id(CONSUMER.into())
+        .with_replica_id(NOT_A_REPLICA.into())
         .with_topics(topics.collect());
     (!request.topics.is_empty()).then(|| versions.request(Api::OffsetForLeaderEpoch, |_| request))
 }

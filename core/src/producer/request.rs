@@ -18,7 +18,7 @@ use crate::record::Compression;
 use crate::time::{from_millis, to_millis};
 use crate::topic::by_topic;
 use crate::wire::{Api, BrokerId, Reply, Request, Versions};
-use crate::{Address, Error, Leader, LeaderEpoch, Result, TopicPartition};
+use crate::{Address, Error, Leader, Result, TopicPartition};
 
 /// A broker takes zstd from this version on.
 const ZSTD_VERSION: i16 = 7;
@@ -206,10 +206,8 @@ fn follow_leader(
         return;
     }
     metadata.refresh();
-    let hint = Leader {
-        broker: BrokerId::new(answer.current_leader.leader_id.0),
-        epoch: LeaderEpoch::new(answer.current_leader.leader_epoch),
-    };
+    let leader = &answer.current_leader;
+    let hint = Leader::from_wire(leader.leader_id.0, leader.leader_epoch);
     if hint.broker.is_some() && metadata.apply_hint(name, hint) {
         accumulator.with(name, |partition, _| partition.set_leader(hint.broker));
     }

@@ -16,6 +16,13 @@ pub(crate) use self::decode::MAX_ARRAY_LEN;
 pub(crate) use self::decode::{decode, decode_front};
 use crate::Error;
 
+/// The replica id of anyone who is not a broker.
+pub(crate) const NOT_A_REPLICA: i32 = -1;
+/// In place of a time, asks ListOffsets for the start of a log.
+pub(crate) const EARLIEST: i64 = -2;
+/// In place of a time, asks ListOffsets for the end of a log.
+pub(crate) const LATEST: i64 = -1;
+
 /// A request for a broker. Its sender expects exactly one [`Reply`].
 #[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]

@@ -10,13 +10,8 @@ use tracing::warn;
 use super::{Found, Key, LookupEvent, Question, Verdict};
 use crate::cluster::Metadata;
 use crate::topic::by_topic;
-use crate::wire::{Api, Request, Versions};
+use crate::wire::{Api, EARLIEST, LATEST, NOT_A_REPLICA, Request, Versions};
 use crate::{Error, LeaderEpoch, Position, Result, Topic, TopicPartition};
-
-const EARLIEST: i64 = -2;
-const LATEST: i64 = -1;
-/// The replica id of anyone who is not a broker.
-const CONSUMER: i32 = -1;
 
 pub(super) fn request(
     read_committed: bool,
@@ -46,7 +41,7 @@ pub(super) fn request(
     });
     versions.request(Api::ListOffsets, |_| {
         ListOffsetsRequest::default()
-            .with_replica_id(CONSUMER.into())
+            .with_replica_id(NOT_A_REPLICA.into())
             .with_isolation_level(read_committed.into())
             .with_topics(topics.collect())
     })
