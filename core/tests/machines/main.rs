@@ -7,6 +7,7 @@ mod consumer;
 mod engine;
 mod fetch;
 mod fetch_errors;
+mod fetch_lanes;
 mod group;
 mod kip848;
 mod link;
