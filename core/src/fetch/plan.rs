@@ -29,7 +29,7 @@ const NEAR_WINDOW: usize = (2 << 20) - (32 << 10);
 const ASSUMED_RATE: f64 = 1e9;
 
 /// How many responses may wait for the application, or be in flight, per broker with a backlog.
-const PREFETCH_DEPTH: usize = 6;
+const PREFETCH_DEPTH: usize = 4;
 
 /// What we keep about one broker.
 #[derive(Clone, Debug)]
