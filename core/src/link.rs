@@ -84,7 +84,8 @@ impl Link {
     }
 
     /// Lends the memory to read into, which is never empty. In a large frame without TLS it is
-    /// the frame's own.
+    /// the frame's own. One above 64 KiB is always the rest of a frame, so a driver may wait until
+    /// it is full.
     pub fn take_read_buf(&mut self) -> ReadBuf {
         match std::mem::replace(&mut self.reading, Reading::Lent) {
             Reading::Body(body) if self.tls.is_none() => ReadBuf(Target::Body(body)),

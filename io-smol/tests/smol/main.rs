@@ -3,6 +3,7 @@
 
 mod cancellation;
 mod executors;
+mod large_frames;
 mod liveness;
 mod login;
 mod producer;
