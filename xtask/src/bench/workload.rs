@@ -72,6 +72,8 @@ pub(super) const FAR_DELAY: Duration = Duration::from_millis(10);
 /// The time to read this topic is taken as a client's cost of starting up.
 pub(super) const ONE_RECORD: Data = Data {
     partitions: 1,
+    // Text, which the typed reader can decode too.
+    value: Value::Json,
     ..plain("one", 1, 100, 0)
 };
 
