@@ -22,8 +22,8 @@ const BACKLOG: [u8; 2] = [1, 2];
 const TAIL_BYTES: usize = 1 << 20;
 
 /// Larger responses are no faster from a near broker, and fall out of the cache. With its
-/// headers, one of this size fills a huge page.
-const NEAR_WINDOW: usize = (2 << 20) - (32 << 10);
+/// headers, one of this size fills two huge pages.
+const NEAR_WINDOW: usize = (4 << 20) - (32 << 10);
 
 /// A distant broker is asked for what this many bytes a second would bring in one round trip.
 const ASSUMED_RATE: f64 = 1e9;

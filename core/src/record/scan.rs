@@ -9,8 +9,8 @@ use super::batch::{self, Batch, BatchHeader, HEADER_LEN, MAGIC, at};
 use super::{Corruption, CorruptionCause, Slice};
 use crate::Position;
 
-/// Small enough to stay in a core's cache between validation and delivery.
-const SLICE_SIZE: usize = 64 << 10;
+/// Each slice costs a trip through the engine's lock, so it holds a fraction of a millisecond's work.
+const SLICE_SIZE: usize = 1 << 20;
 const COMPRESSED_SLICE_SIZE: usize = 128 << 10;
 
 /// What [`scan`] found.

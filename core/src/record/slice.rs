@@ -11,6 +11,9 @@ use super::output::Output;
 use super::{Chunk, Corruption, CorruptionCause, Decompressor};
 use crate::{Pool, Position};
 
+/// Less than this is checked in less time than it takes to hand it to another thread.
+const WORTH_A_JOB: usize = 32 << 10;
+
 /// What [`Slice::decode`] checks, and how much it produces.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -76,6 +79,11 @@ impl Slice {
     /// Whether any batch is compressed. Only then does decoding take memory from the pool.
     pub fn is_compressed(&self) -> bool {
         self.compressed
+    }
+
+    /// Whether to decode it beside the application, and not on the application's own thread.
+    pub(crate) fn is_laborious(&self) -> bool {
+        self.compressed || self.size() >= WORTH_A_JOB
     }
 
     /// Checks, decompresses and validates batches. Each is validated whole before any of it is in

@@ -77,7 +77,7 @@ impl Index {
         if standing.held != before.held {
             self.flipped.push(name.clone());
             // Jobs are dropped from the backlog while their partition is held.
-            for (lane, id) in partition.queue.compressed_segments() {
+            for (lane, id) in partition.queue.laborious_segments() {
                 self.backlog.insert(lane, id, name);
             }
         }

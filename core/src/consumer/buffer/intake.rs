@@ -85,12 +85,12 @@ impl Intake {
         loop {
             let (lane, id, name) = table.index.backlog.oldest(only)?;
             let partition = table.get(name).filter(|partition| !partition.standing.held);
-            if !partition.is_some_and(|partition| partition.queue.is_compressed(id)) {
+            let Some(slice) = partition.and_then(|partition| partition.queue.job_input(id)) else {
                 table.index.backlog.remove(lane, id);
                 continue;
-            }
+            };
             // Only the oldest of all is sure to be at the front of its partition.
-            if !self.may_decompress(table, fetcher, only.is_none()) {
+            if slice.is_compressed() && !self.may_decompress(table, fetcher, only.is_none()) {
                 self.blocked_job = true;
                 return None;
             }

@@ -50,7 +50,7 @@ impl Work for Decode {
     }
 }
 
-/// The compressed segments, oldest first within the lane that read them.
+/// The segments that need a job, oldest first within the lane that read them.
 ///
 /// An entry may outlive its segment. Whoever takes it checks.
 #[derive(Debug, Default)]

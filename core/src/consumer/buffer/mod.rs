@@ -198,7 +198,7 @@ impl Reader {
 
     /// The lanes that have a request, of which the caller sends those that [`Self::room_for`] allows.
     pub(super) fn due_lanes(&mut self) -> Vec<LaneId> {
-        for name in self.table.index.flipped.drain(..).collect::<Vec<_>>() {
+        for name in std::mem::take(&mut self.table.index.flipped) {
             if let Some(partition) = self.table.get(&name) {
                 self.fetcher.set_wanted(&name, !partition.standing.held);
             }
@@ -312,14 +312,14 @@ impl Reader {
     ) {
         let reached = self.fetcher.position(name).map(Position::offset);
         let at_end = corrupt.is_none() && ends.is_some_and(|ends| reached >= Some(ends.readable));
-        let mut compressed = Vec::new();
+        let mut jobs = Vec::new();
         self.table.update(name, |partition| {
             let announce = at_end && !(partition.at_end && slices.is_empty());
             partition.at_end = at_end;
             partition.ends = ends.or(partition.ends);
             for slice in slices {
                 let id = self.last_segment.advance();
-                compressed.extend(slice.is_compressed().then_some(id));
+                jobs.extend(slice.is_laborious().then_some(id));
                 partition.queue.push(id, Tail::Raw(slice, lane));
             }
             if let Some(marker) = corrupt
@@ -329,8 +329,7 @@ impl Reader {
                 partition.queue.push(self.last_segment.advance(), marker);
             }
         });
-        compressed
-            .into_iter()
+        jobs.into_iter()
             .for_each(|id| self.table.index.backlog.insert(lane, id, name));
     }
 

@@ -101,19 +101,21 @@ impl Queue {
         });
     }
 
-    pub(super) fn compressed_segments(&self) -> impl Iterator<Item = (LaneId, SegmentId)> {
+    pub(super) fn laborious_segments(&self) -> impl Iterator<Item = (LaneId, SegmentId)> {
         self.segments
             .iter()
             .filter_map(|segment| match &segment.tail {
-                Tail::Raw(slice, lane) if slice.is_compressed() => Some((*lane, segment.id)),
+                Tail::Raw(slice, lane) if slice.is_laborious() => Some((*lane, segment.id)),
                 _ => None,
             })
     }
 
-    /// Whether the segment is still there, and waits to be decompressed.
-    pub(super) fn is_compressed(&self, id: SegmentId) -> bool {
-        let tail = self.find(id).map(|index| &self.segments[index].tail);
-        matches!(tail, Some(Tail::Raw(slice, _)) if slice.is_compressed())
+    /// What is left of the segment, if it is still there and waits for a job.
+    pub(super) fn job_input(&self, id: SegmentId) -> Option<&Slice> {
+        match &self.segments[self.find(id)?].tail {
+            Tail::Raw(slice, _) if slice.is_laborious() => Some(slice),
+            _ => None,
+        }
     }
 
     pub(super) fn start_decoding(&mut self, id: SegmentId, lane: LaneId) -> Option<Slice> {
@@ -164,7 +166,7 @@ impl Queue {
         let segment = self.segments.get(depth)?;
         let (records, unchecked) = match (segment.chunks.front(), &segment.tail) {
             (Some(chunk), _) => (chunk.len(), None),
-            (None, Tail::Raw(slice, lane)) if !slice.is_compressed() => {
+            (None, Tail::Raw(slice, lane)) if !slice.is_laborious() => {
                 (0, Some((*lane, segment.id, slice.size())))
             }
             (None, _) => return None,

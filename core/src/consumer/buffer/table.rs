@@ -152,7 +152,7 @@ impl Table {
 
 // Deliveries, and what may be committed.
 impl Table {
-    /// The uncompressed segments that the next delivery will need.
+    /// The small, uncompressed segments that the next delivery will need.
     pub(super) fn unchecked(&self, max_records: usize) -> Vec<(TopicPartition, LaneId, SegmentId)> {
         let mut unchecked = Vec::new();
         let (mut records, mut bytes) = (0, 0);
