@@ -1,7 +1,6 @@
 //! A driver on Tokio: a task for each socket, and the blocking pool for all that is slow.
 
 use std::collections::HashMap;
-use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 use std::task::{Wake, Waker};
@@ -97,7 +96,7 @@ async fn serve(
     mut link: Link,
     mut outgoing: UnboundedReceiver<Bytes>,
     inputs: &Sender<Input>,
-) -> Result<Infallible, CloseReason> {
+) -> Result<!, CloseReason> {
     let stream = connect(&address).await?;
     stream.set_nodelay(true)?;
     _ = inputs.send(Input::Connected(conn)).await;

@@ -5,7 +5,6 @@
 //! commit leaves, without a thread switch.
 
 use std::collections::HashMap;
-use std::convert::Infallible;
 use std::io;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};
@@ -167,7 +166,7 @@ impl Driver {
         conn: ConnId,
         address: &Address,
         socket: &Socket,
-    ) -> Result<Infallible, CloseReason> {
+    ) -> Result<!, CloseReason> {
         let stream = socket.connect(address)?;
         self.give(Input::Connected(conn));
         loop {

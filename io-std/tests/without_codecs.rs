@@ -9,6 +9,8 @@
     feature = "zstd"
 )))]
 
+use std::assert_matches;
+
 use klamm_core::Pool;
 use klamm_core::record::{BatchOptions, BatchWriter, Limits, NewRecord, Rest, scan};
 use klamm_std::{Compression, CorruptionCause, Error, Position, ProducerConfig};
@@ -38,7 +40,7 @@ fn a_producer_refuses_a_missing_codec_and_names_the_feature() {
     for codec in missing_codecs() {
         let config = ProducerConfig::builder().set("bootstrap.servers", "127.0.0.1:9092");
         let error = config.compression_type(codec).build().unwrap_err();
-        assert!(matches!(&error, Error::Config { key, .. } if key == "compression.type"));
+        assert_matches!(&error, Error::Config { key, .. } if key == "compression.type");
         assert!(error.to_string().contains(&format!("`{codec}` feature")));
     }
 }

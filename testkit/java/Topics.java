@@ -137,8 +137,8 @@ record Topics(Admin admin) {
                     if (!check.test(viewOf(broker, topics))) {
                         return false;
                     }
-                } catch (IOException stoppedOrFrozen) {
-                    // It leaves the list when its session expires.
+                } catch (IOException _) {
+                    // It is stopped or frozen, and leaves the list when its session expires.
                     return false;
                 }
             }

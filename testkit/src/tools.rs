@@ -17,7 +17,7 @@ pub const CACHE_VAR: &str = "KLAMM_CACHE";
 
 const DEPENDENCY_PLUGIN: &str = "org.apache.maven.plugins:maven-dependency-plugin:3.11.0";
 
-const AVRO_VERSION: &str = "1.12.0";
+const AVRO_VERSION: &str = "1.12.2";
 
 /// Flags for a JVM that starts quickly and stays small, at the cost of peak speed.
 pub(crate) const LIGHT_JVM: [&str; 4] = [
@@ -75,7 +75,7 @@ fn compile(sources: &Path, library: Option<PathBuf>) -> Result<PathBuf> {
     jars.extend(library);
     cached(&format!("classes-{}", fingerprint(&files)?), |dir| {
         run(Command::new("javac")
-            .args(["-Xlint:all", "-Werror", "--release", "17", "-proc:none"])
+            .args(["-Xlint:all", "-Werror", "--release", "25", "-proc:none"])
             .arg("-cp")
             .arg(env::join_paths(&jars)?)
             .arg("-d")
@@ -90,6 +90,8 @@ pub fn java(version: &str, sources: &Path) -> Result<Command> {
     let mut java = Command::new("java");
     java.arg("-cp").arg(env::join_paths(class_path)?).args([
         "-XX:-UsePerfData",
+        // Kafka's codecs load native libraries.
+        "--enable-native-access=ALL-UNNAMED",
         "-Dorg.slf4j.simpleLogger.showDateTime=true",
         "-Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss.SSS",
     ]);

@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use anyhow::{Result, ensure};
 use lexopt::{Arg, Parser, ValueExt};
 
-use crate::prerequisites::{self, JAVA, MAVEN, SQLITE};
+use crate::prerequisites::{self, C_TOOLCHAIN, JAVA, MAVEN};
 use crate::shell::{WITH_SQLITE, cargo, step};
 
 const PROTOCOLS: [&str; 3] = ["classic", "consumer", "both"];
@@ -28,7 +28,7 @@ pub(crate) fn run(mut args: Parser) -> Result<()> {
         PROTOCOLS.contains(&protocol.as_str()),
         "--protocol takes one of {PROTOCOLS:?}, not {protocol:?}"
     );
-    prerequisites::require(&[JAVA, MAVEN, SQLITE])?;
+    prerequisites::require(&[JAVA, MAVEN, C_TOOLCHAIN])?;
 
     // As a test of the whole workspace, it shares every build with `cargo xtask test`.
     let mut chaos = cargo(&["test", "--workspace", WITH_SQLITE, "--test", "chaos", "--"]);

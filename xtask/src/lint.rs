@@ -8,14 +8,14 @@ use klamm_testkit::tools;
 use lexopt::Parser;
 use serde::Deserialize;
 
-use crate::prerequisites::{self, CLIPPY, JAVA, MAVEN, PYTHON, RUSTFMT, SQLITE};
+use crate::prerequisites::{self, C_TOOLCHAIN, CLIPPY, JAVA, MAVEN, PYTHON, RUSTFMT};
 use crate::shell::{WITH_SQLITE, cargo, read, step};
 
 pub(crate) fn run(mut args: Parser) -> Result<()> {
     if let Some(arg) = args.next()? {
         return crate::other(arg);
     }
-    prerequisites::require(&[JAVA, MAVEN, PYTHON, SQLITE, RUSTFMT, CLIPPY])?;
+    prerequisites::require(&[JAVA, MAVEN, PYTHON, C_TOOLCHAIN, RUSTFMT, CLIPPY])?;
     step("rustfmt", &mut cargo(&["fmt", "--all", "--check"]))?;
     step(
         "clippy",

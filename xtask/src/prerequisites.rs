@@ -12,15 +12,19 @@ pub(crate) struct Prerequisite {
 }
 
 pub(crate) const JAVA: Prerequisite = Prerequisite {
-    name: "a JDK, 17 or later",
-    probe: &["javac", "--release", "17", "--version"],
-    remedy: "apt install default-jdk-headless, or brew install openjdk",
+    name: "a JDK, 25 or later",
+    probe: &["javac", "--release", "25", "--version"],
+    remedy: "see https://adoptium.net, or brew install openjdk",
 };
 
 pub(crate) const MAVEN: Prerequisite = Prerequisite {
-    name: "Maven",
-    probe: &["mvn", "--version"],
-    remedy: "apt install maven, or brew install maven",
+    name: "Maven 3.10 or later",
+    probe: &[
+        "sh",
+        "-c",
+        "mvn --version | grep -Eq 'Maven (3[.][1-9][0-9]|[4-9])'",
+    ],
+    remedy: "see https://maven.apache.org/install.html, or brew install maven",
 };
 
 pub(crate) const OPENSSL: Prerequisite = Prerequisite {
@@ -30,19 +34,13 @@ pub(crate) const OPENSSL: Prerequisite = Prerequisite {
 };
 
 pub(crate) const PYTHON: Prerequisite = Prerequisite {
-    name: "Python 3.10 or later, with venv",
+    name: "Python 3.15 or later, with venv",
     probe: &[
         "python3",
         "-c",
-        "import ensurepip, sys, venv; sys.exit(sys.version_info < (3, 10))",
+        "import ensurepip, sys, venv; sys.exit(sys.version_info < (3, 15))",
     ],
-    remedy: "apt install python3-venv, or brew install python",
-};
-
-pub(crate) const SQLITE: Prerequisite = Prerequisite {
-    name: "SQLite's library and pkg-config, for an example",
-    probe: &["pkg-config", "--exists", "sqlite3"],
-    remedy: "apt install libsqlite3-dev pkg-config, or brew install pkgconf",
+    remedy: "see https://www.python.org/downloads, or brew install python",
 };
 
 pub(crate) const KCAT: Prerequisite = Prerequisite {
@@ -70,7 +68,7 @@ pub(crate) const CARGO_FUZZ: Prerequisite = Prerequisite {
 };
 
 pub(crate) const GO: Prerequisite = Prerequisite {
-    name: "Go",
+    name: "Go 1.27 or later",
     probe: &["go", "version"],
     remedy: "see https://go.dev/doc/install",
 };

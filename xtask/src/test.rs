@@ -10,7 +10,7 @@ use lexopt::{Arg, Parser, ValueExt};
 use serde::Deserialize;
 
 use crate::jobs::{self, Job};
-use crate::prerequisites::{self, JAVA, MAVEN, OPENSSL, PYTHON, SQLITE};
+use crate::prerequisites::{self, C_TOOLCHAIN, JAVA, MAVEN, OPENSSL, PYTHON};
 use crate::shell::{Interrupt, WITH_SQLITE, cargo, read, step};
 
 const OLDER_VERSIONS: [&str; 2] = ["3.9.2", "3.3.2"];
@@ -35,7 +35,7 @@ pub(crate) fn run(mut args: Parser) -> Result<()> {
             _ => return crate::other(arg),
         }
     }
-    prerequisites::require(&[JAVA, MAVEN, OPENSSL, PYTHON, SQLITE])?;
+    prerequisites::require(&[JAVA, MAVEN, OPENSSL, PYTHON, C_TOOLCHAIN])?;
     let lints = lint.then(lints).transpose()?;
     let mut selection = Selection::new(rest);
     thread::scope(|scope| {

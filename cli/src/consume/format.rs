@@ -1,5 +1,6 @@
 //! How a record is printed.
 
+use core::fmt::NumBuffer;
 use std::borrow::Cow;
 use std::str::FromStr;
 
@@ -83,21 +84,24 @@ impl Piece {
     }
 
     fn write(&self, record: &Record<'_>, out: &mut Vec<u8>) {
-        let mut digits = itoa::Buffer::new();
         let size = |bytes: Option<&[u8]>| bytes.map_or(-1, |bytes| bytes.len() as i64);
-        out.extend_from_slice(match self {
-            Self::Text(text) => text.as_bytes(),
-            Self::Topic => record.topic().as_bytes(),
-            Self::Partition => digits.format(record.partition()).as_bytes(),
-            Self::Offset => digits.format(record.offset().get()).as_bytes(),
-            Self::Timestamp => digits.format(record.timestamp()).as_bytes(),
-            Self::Key => record.key().unwrap_or_default(),
-            Self::KeySize => digits.format(size(record.key())).as_bytes(),
-            Self::Value => record.value().unwrap_or_default(),
-            Self::ValueSize => digits.format(size(record.value())).as_bytes(),
-            Self::Headers => return write_headers(record, out),
-        });
+        match self {
+            Self::Text(text) => out.extend(text.as_bytes()),
+            Self::Topic => out.extend(record.topic().as_bytes()),
+            Self::Partition => write_number(record.partition().into(), out),
+            Self::Offset => write_number(record.offset().get(), out),
+            Self::Timestamp => write_number(record.timestamp(), out),
+            Self::Key => out.extend(record.key().unwrap_or_default()),
+            Self::KeySize => write_number(size(record.key()), out),
+            Self::Value => out.extend(record.value().unwrap_or_default()),
+            Self::ValueSize => write_number(size(record.value()), out),
+            Self::Headers => write_headers(record, out),
+        }
     }
+}
+
+fn write_number(number: i64, out: &mut Vec<u8>) {
+    out.extend(number.format_into(&mut NumBuffer::new()).as_bytes());
 }
 
 fn write_headers(record: &Record<'_>, out: &mut Vec<u8>) {

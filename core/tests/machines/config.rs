@@ -1,5 +1,7 @@
 //! [`ConsumerConfig::from_pairs`].
 
+use std::assert_matches;
+
 use klamm_core::{ConsumerConfig, Error, Result};
 
 fn read(settings: &[(&str, &str)]) -> Result<ConsumerConfig> {
@@ -31,10 +33,7 @@ fn a_wrong_setting_is_refused_by_name_with_what_would_be_right() {
         ("group.remote.assignor", "range", "group.protocol=consumer"),
     ] {
         let error = read(&[(key, value)]).unwrap_err();
-        assert!(
-            matches!(&error, Error::Config { key: named, .. } if named == key),
-            "{error}"
-        );
+        assert_matches!(&error, Error::Config { key: named, .. } if named == key);
         assert!(error.to_string().contains(advice), "{error}");
     }
 }

@@ -1,5 +1,6 @@
 //! The contract between an [`Engine`](klamm_core::Engine) and its driver.
 
+use std::assert_matches;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::task::{Poll, Wake, Waker};
@@ -105,6 +106,22 @@ fn a_dropped_job_is_offered_again() {
 }
 
 #[test]
+fn plain_batches_wait_for_a_job_only_in_bulk() {
+    for (size, needs_a_job) in [(1 << 10, false), (100 << 10, true)] {
+        let mut reader = Reader::new();
+        reader.assert_reads([&VISIBLE; 2]);
+        reader.rig.runs_jobs = false;
+
+        (reader.rig.cluster.append(at(0), [vec![0; size]])).unwrap();
+        (0..20).for_each(|_| reader.step());
+
+        assert_eq!(reader.seen[0] == VISIBLE, needs_a_job);
+        reader.rig.runs_jobs = true;
+        reader.assert_reads([&[&VISIBLE[..], &[7]].concat(), &VISIBLE]);
+    }
+}
+
+#[test]
 fn a_job_that_finishes_after_a_seek_delivers_nothing() {
     let mut reader = Reader::new();
     let jobs = reader.take_jobs();
@@ -154,10 +171,7 @@ fn a_dropped_engine_ends_every_call_and_wakes_the_application() {
         Some(Err(Error::Closed))
     );
     let event = consumer.poll_event(now, Waker::noop());
-    assert!(
-        matches!(event, Poll::Ready(Err(Error::Closed))),
-        "{event:?}"
-    );
+    assert_matches!(event, Poll::Ready(Err(Error::Closed)));
 }
 
 #[test]
@@ -172,7 +186,7 @@ fn a_closed_engine_stays_done_whatever_it_is_told() {
         engine.handle(now, Input::Connected(conn));
         engine.handle(now, Input::Frame(conn, "late".into()));
         engine.handle(now, Input::Closed(conn, CloseReason::Eof));
-        assert!(matches!(engine.poll(now, Waker::noop()), Output::Done));
+        assert_matches!(engine.poll(now, Waker::noop()), Output::Done);
     }
     assert!(engine.take_job().is_none());
     assert_eq!(reader.rig.cluster.committed("g", at(0)), Some(7));

@@ -1,5 +1,6 @@
 //! [`Fetcher`] and the simulator's brokers, in any interleaving.
 
+use std::assert_matches;
 use std::collections::BTreeMap;
 
 use kafka_protocol::messages::FetchRequest;
@@ -259,7 +260,7 @@ impl Model {
             max_batch: 1 << 20,
         };
         let (decoded, at) = (slice.decode(&limits, &Pool::new(0)), at(partition));
-        assert!(matches!(decoded.rest, Rest::Done));
+        assert_matches!(decoded.rest, Rest::Done);
         let read = decoded.chunks.iter().flat_map(|chunk| chunk.iter(&at));
         let log = self.network.cluster.records(&at).unwrap();
         assert_eq!(

@@ -1,5 +1,7 @@
 //! What each answer of a broker does to a [`Fetcher`].
 
+use std::assert_matches;
+
 use kafka_protocol::messages::fetch_response::{
     EpochEndOffset, FetchableTopicResponse, LeaderIdAndEpoch, PartitionData,
 };
@@ -123,7 +125,7 @@ fn a_broker_that_no_longer_leads_passes_on_its_hint() {
     for code in [Code::NotLeaderOrFollower, Code::FencedLeaderEpoch] {
         let hinted = refusal(code).with_current_leader(hint.clone().with_leader_epoch(4));
         let outcome = Reader::new().outcome(hinted);
-        assert!(matches!(outcome, Some(Outcome::Moved(to)) if to == Some(leader(3, 4))));
+        assert_matches!(outcome, Some(Outcome::Moved(to)) if to == Some(leader(3, 4)));
     }
 }
 
@@ -142,7 +144,7 @@ fn a_refusal_that_metadata_may_mend_asks_for_it_and_is_retried() {
     ] {
         let mut reader = Reader::new();
         let outcome = reader.outcome(refusal(code));
-        assert!(matches!(outcome, Some(Outcome::Moved(None))), "{code}");
+        assert_matches!(outcome, Some(Outcome::Moved(None)), "{code}");
         reader.assert_retries_after_a_pause();
     }
 }
@@ -163,7 +165,7 @@ fn a_refusal_that_needs_a_person_is_named_and_retried() {
     ] {
         let mut reader = Reader::new();
         let outcome = reader.outcome(refusal(code));
-        assert!(matches!(outcome, Some(Outcome::Failed(error)) if reports(&error, code)));
+        assert_matches!(outcome, Some(Outcome::Failed(error)) if reports(&error, code));
         reader.assert_retries_after_a_pause();
     }
 }
@@ -172,7 +174,7 @@ fn a_refusal_that_needs_a_person_is_named_and_retried() {
 fn out_of_range_from_the_leader_halts_the_partition() {
     let mut reader = Reader::new();
     let outcome = reader.outcome(refusal(Code::OffsetOutOfRange));
-    assert!(matches!(outcome, Some(Outcome::OutOfRange)));
+    assert_matches!(outcome, Some(Outcome::OutOfRange));
     assert!(reader.request().is_none());
 }
 
@@ -206,7 +208,7 @@ fn a_log_that_diverges_below_the_position_halts_the_partition() {
 
     let outcome = reader.outcome(PartitionData::default().with_diverging_epoch(end));
 
-    assert!(matches!(outcome, Some(Outcome::Truncated(to)) if to.offset().get() == 6));
+    assert_matches!(outcome, Some(Outcome::Truncated(to)) if to.offset().get() == 6);
     assert!(reader.request().is_none());
 }
 
@@ -283,10 +285,7 @@ fn a_response_that_cannot_be_read_is_reported_and_retried() {
 
     let events = reader.deliver(lane, request.answer("?".into()));
 
-    assert!(matches!(
-        events[..],
-        [FetchEvent::Error(Error::Malformed { .. })]
-    ));
+    assert_matches!(events[..], [FetchEvent::Error(Error::Malformed { .. })]);
     reader.assert_retries_after_a_pause();
 }
 

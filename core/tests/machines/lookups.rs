@@ -1,5 +1,7 @@
 //! What each refusal does to ListOffsets and OffsetFetch, which only a whole consumer sends.
 
+use std::assert_matches;
+
 use klamm_core::{Error, Pending, Poller, Position, Result};
 use klamm_fuzz_checks::rig::{Rig, result};
 use klamm_sim::{Api, ClusterConfig, Fault, Injection};
@@ -115,8 +117,5 @@ fn a_partition_with_no_commit_is_left_out_and_a_missing_topic_is_an_error() {
     let (none, missing) = (consumer.committed([at(0)]), consumer.committed([("u", 0)]));
 
     assert_eq!(finish(&mut rig, none), Ok([].into()));
-    assert!(matches!(
-        finish(&mut rig, missing),
-        Err(Error::UnknownTopic { .. })
-    ));
+    assert_matches!(finish(&mut rig, missing), Err(Error::UnknownTopic { .. }));
 }

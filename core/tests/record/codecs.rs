@@ -1,5 +1,6 @@
 //! Each framing that clients write, and the memory that decompressing takes.
 
+use std::assert_matches;
 use std::io::Write;
 
 use klamm_core::Position;
@@ -147,7 +148,7 @@ fn a_size_that_the_data_cannot_hold_is_refused_even_without_a_limit() {
         let fetch = fetch(&[with_body(&plain(0..1), codec, &body)]);
         let read = fetch.limit(|limits| limits.max_batch = usize::MAX).read();
         let cause = read.corrupt.unwrap().cause().clone();
-        assert!(matches!(cause, CorruptionCause::Codec { .. }), "{cause}");
+        assert_matches!(cause, CorruptionCause::Codec { .. });
     }
 }
 
@@ -162,7 +163,7 @@ fn one_call_decompresses_about_as_much_as_it_is_asked_to() {
         assert!(scanned.slices[0].is_compressed());
 
         let decoded = scanned.slices.remove(0).decode(&LIMITS, &fetch.pool);
-        assert!(matches!(decoded.rest, Rest::More(_)));
+        assert_matches!(decoded.rest, Rest::More(_));
         let about = LIMITS.output / 2..=LIMITS.output;
         assert!(about.contains(&decoded.chunks[0].size()), "{codec}");
         assert!(about.contains(&fetch.pool.lent()), "{codec}");

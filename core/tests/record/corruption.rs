@@ -1,5 +1,7 @@
 //! A bad batch is reported with its range, after everything before it.
 
+use std::assert_matches;
+
 use klamm_core::record::{Compression, CorruptionCause as Cause};
 
 use crate::support::*;
@@ -27,7 +29,7 @@ fn last_byte_flipped(mut batch: Vec<u8>) -> Vec<u8> {
 fn a_bad_crc_is_reported_with_the_offsets_that_it_costs() {
     for codec in Compression::ALL {
         let bad = last_byte_flipped(batch(3..6, codec));
-        assert!(matches!(report(bad.clone()), (Cause::Crc { .. }, 6)));
+        assert_matches!(report(bad.clone()), (Cause::Crc { .. }, 6));
 
         let message = fetch(&[bad]).at(3).read().corrupt.unwrap().to_string();
         assert!(message.starts_with("offsets 3 to 5 cannot be read: the batch fails its CRC"));
@@ -45,18 +47,18 @@ fn crcs_go_unchecked_when_asked() {
 fn damage_that_would_hide_a_batch_fails_its_crc() {
     let now_a_marker = damage(plain(3..6), ATTRIBUTES, &[0x20]);
     let now_empty = damage(plain(3..6), COUNT, &[0; 4]);
-    assert!(matches!(report(now_a_marker), (Cause::Crc { .. }, 6)));
-    assert!(matches!(report(now_empty), (Cause::Crc { .. }, 6)));
+    assert_matches!(report(now_a_marker), (Cause::Crc { .. }, 6));
+    assert_matches!(report(now_empty), (Cause::Crc { .. }, 6));
 
     let now_behind = damage(plain(0..9), LAST_OFFSET_DELTA, &[0; 4]);
     let corruption = fetch(&[now_behind]).at(4).read().corrupt.unwrap();
-    assert!(matches!(corruption.cause(), Cause::Crc { .. }));
+    assert_matches!(corruption.cause(), Cause::Crc { .. });
 }
 
 #[test]
 fn a_damaged_last_offset_delta_never_skips_good_records() {
     let inflated = damage(plain(3..6), LAST_OFFSET_DELTA, &[0, 1, 0, 0]);
-    assert!(matches!(report(inflated.clone()), (Cause::Crc { .. }, 6)));
+    assert_matches!(report(inflated.clone()), (Cause::Crc { .. }, 6));
 
     let last_in_response = fetch(&[inflated]).at(3).read().corrupt.unwrap();
     assert_eq!(last_in_response.resume().offset().get(), 6);
@@ -69,7 +71,7 @@ fn data_that_its_codec_refuses_names_the_codec() {
         let cut = &good[HEADER_LEN..good.len() - 5];
         for body in [cut, b"this is not compressed"] {
             let (cause, resume) = report(with_body(&good, codec, body));
-            assert!(matches!(cause, Cause::Codec { .. }), "{codec}: {cause}");
+            assert_matches!(cause, Cause::Codec { .. }, "{codec}: {cause}");
             assert!(cause.to_string().contains(&codec.to_string()));
             assert_eq!(resume, 6);
         }
@@ -119,10 +121,10 @@ fn an_impossible_length_is_reported() {
 fn offsets_that_overflow_or_run_backwards_are_reported() {
     for base_offset in [-5, 1, i64::MAX - 1] {
         let bad = damage(plain(3..6), 0, &base_offset.to_be_bytes());
-        assert!(matches!(report(bad), (Cause::Offsets { .. }, 4..=6)));
+        assert_matches!(report(bad), (Cause::Offsets { .. }, 4..=6));
     }
     let negative_delta = reseal(damage(plain(3..6), LAST_OFFSET_DELTA, &[0xff; 4]));
-    assert!(matches!(report(negative_delta), (Cause::Offsets { .. }, 4)));
+    assert_matches!(report(negative_delta), (Cause::Offsets { .. }, 4));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The formats of keys and values.
 
+use std::assert_matches;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -100,8 +101,8 @@ fn text_and_bytes_are_borrowed_both_ways() {
         Raw.deserialize(text.as_bytes()).unwrap().as_ptr(),
         text.as_ptr()
     );
-    assert!(matches!(Text.serialize(text), Ok(Some(Cow::Borrowed(_)))));
-    assert!(matches!(Raw.serialize(text), Ok(Some(Cow::Borrowed(_)))));
+    assert_matches!(Text.serialize(text), Ok(Some(Cow::Borrowed(_))));
+    assert_matches!(Raw.serialize(text), Ok(Some(Cow::Borrowed(_))));
 }
 
 #[test]

@@ -127,12 +127,12 @@ fn interleaved_aborts_are_hidden_whatever_the_order_of_their_list() {
 
 #[test]
 fn an_aborted_transaction_stays_hidden_across_slices() {
-    let mut log: Vec<_> = (0..40)
+    let mut log: Vec<_> = (0..150)
         .map(|n| data(1, n * 1000..n * 1000 + 1000))
         .collect();
-    log.extend([marker(1, 40_000, ABORT), data(1, 40_001..40_002)]);
+    log.extend([marker(1, 150_000, ABORT), data(1, 150_001..150_002)]);
     let read = fetch(&log).aborted(&[(1, 0)]).read();
-    read.assert_delivers([40_001], 40_002);
+    read.assert_delivers([150_001], 150_002);
     assert!(read.chunks.len() > 1);
 }
 

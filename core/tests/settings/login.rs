@@ -1,5 +1,6 @@
 //! Logins against a scripted broker, for what a real one cannot be made to do.
 
+use std::assert_matches;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -175,7 +176,7 @@ fn a_broker_that_cannot_sign_is_sent_no_request() {
 
     script.say("v=6rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4=".into());
 
-    assert!(matches!(script.fault(), AuthFault::Untrusted(why) if why.contains("signature")));
+    assert_matches!(script.fault(), AuthFault::Untrusted(why) if why.contains("signature"));
     assert!(script.requests.is_empty());
 }
 
@@ -192,7 +193,7 @@ fn a_bad_challenge_gets_no_proof() {
 
         script.say(challenge.replace("NONCE", &script.nonce()));
 
-        assert!(matches!(script.fault(), AuthFault::Untrusted(why) if why.contains(cause)));
+        assert_matches!(script.fault(), AuthFault::Untrusted(why) if why.contains(cause));
         assert!(script.requests.is_empty());
     }
 }
@@ -248,7 +249,7 @@ fn a_token_that_would_break_its_message_is_never_sent() {
 
         script.pass(Duration::from_millis(200));
 
-        assert!(matches!(script.fault(), AuthFault::TokenCallback(why) if !why.contains(SECRET)));
+        assert_matches!(script.fault(), AuthFault::TokenCallback(why) if !why.contains(SECRET));
     }
 }
 

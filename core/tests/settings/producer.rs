@@ -1,5 +1,6 @@
 //! A producer's keys.
 
+use std::assert_matches;
 use std::time::Duration;
 
 use klamm_core::config::Builder;
@@ -75,10 +76,7 @@ fn what_cannot_be_honoured_is_refused_by_name() {
     ] {
         let error = base().set("acks", "1").set(key, value).build().unwrap_err();
 
-        assert!(
-            matches!(&error, Error::Config { key: named, .. } if named == key),
-            "{error}"
-        );
+        assert_matches!(&error, Error::Config { key: named, .. } if named == key);
         assert!(error.to_string().contains(advice), "{error}");
     }
 }

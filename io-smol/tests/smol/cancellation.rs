@@ -1,3 +1,4 @@
+use std::assert_matches;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -101,7 +102,7 @@ fn records_held_by_a_cancelled_task_come_again() {
         worker.cancel().await;
 
         let error = consumer.poll().await.unwrap_err();
-        assert!(matches!(error, Error::Unacknowledged { .. }), "{error}");
+        assert_matches!(error, Error::Unacknowledged { .. });
         assert_eq!(offsets(&consumer.poll().await.unwrap()), [0, 1, 2]);
     });
 }
@@ -149,10 +150,10 @@ fn a_dropped_driver_fails_what_waits_and_commits_nothing() {
         let awaited = consumer.committed([PARTITION]);
         driver.cancel().await;
 
-        assert!(matches!(awaited.await, Err(Error::Closed)));
-        assert!(matches!(consumer.poll().await, Err(Error::Closed)));
+        assert_matches!(awaited.await, Err(Error::Closed));
+        assert_matches!(consumer.poll().await, Err(Error::Closed));
         let (result, thread) = called_back.recv().await.unwrap();
-        assert!(matches!(result, Err(Error::Closed)));
+        assert_matches!(result, Err(Error::Closed));
         assert!(thread.unwrap().starts_with("blocking-"));
     });
 

@@ -1,5 +1,6 @@
 //! Frames so large that the driver lends their socket to a blocking thread.
 
+use std::assert_matches;
 use std::io::{ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream};
 
@@ -57,7 +58,7 @@ fn dropping_the_driver_ends_a_read_that_has_stalled() {
 
     // Bytes that were still unread turn the end into a reset.
     let end = stream.read(&mut [0]).map_err(|error| error.kind());
-    assert!(matches!(end, Ok(0) | Err(ErrorKind::ConnectionReset)));
+    assert_matches!(end, Ok(0) | Err(ErrorKind::ConnectionReset));
 }
 
 #[test]

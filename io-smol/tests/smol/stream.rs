@@ -1,3 +1,4 @@
+use std::assert_matches;
 use std::time::Duration;
 
 use klamm_smol::{Consumer, Error};
@@ -42,7 +43,7 @@ fn a_stream_goes_on_after_an_error_that_is_not_fatal() {
     drop(run(stream.next()).unwrap().unwrap());
 
     let error = run(stream.next()).unwrap().unwrap_err();
-    assert!(matches!(error, Error::Unacknowledged { .. }), "{error}");
+    assert_matches!(error, Error::Unacknowledged { .. });
     assert_eq!(offsets(&run(stream.next()).unwrap().unwrap()), [0, 1]);
 }
 
@@ -55,5 +56,5 @@ fn a_stream_ends_after_a_fatal_error() {
 
     let items: Vec<_> = run(consumer.stream().take(5).collect());
 
-    assert!(matches!(items[..], [Err(Error::Closed)]), "{items:?}");
+    assert_matches!(items[..], [Err(Error::Closed)], "{items:?}");
 }

@@ -1,5 +1,6 @@
 //! Batches of unusual shapes. Each scenario checks that the broker really sent that shape.
 
+use std::assert_matches;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
@@ -159,7 +160,7 @@ fn a_batch_that_cannot_be_decoded_is_named_and_skipped_only_when_told(world: &Wo
 
         let (before, error) = reader.read_until_error();
         assert_eq!(offsets(&before, 0), range(0..3));
-        assert!(matches!(error, Error::Corrupt { .. }), "{error}");
+        assert_matches!(error, Error::Corrupt { .. });
         assert_says(&error, &[&format!("{topic}-0"), "offsets 3 to 4"]);
         assert_eq!(position(&reader, &topic, 0), 3);
 

@@ -1,5 +1,6 @@
 //! Reading on while leaders, replicas and addresses change.
 
+use std::assert_matches;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -262,7 +263,7 @@ fn truncation_is_reported_even_after_the_log_has_regrown(world: &World) {
         assert_eq!(jumps(consumer.gaps()), [(GapCause::Truncated, 10, 5)]);
     }
     let error = strict.next_error();
-    assert!(matches!(error, Error::OutOfRange { .. }), "{error}");
+    assert_matches!(error, Error::OutOfRange { .. });
 }
 
 /// Has `front` send those who bootstrap from it to a new way into the cluster.

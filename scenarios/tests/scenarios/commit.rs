@@ -1,5 +1,6 @@
 //! Every way to commit, and what becomes of a commit that fails.
 
+use std::assert_matches;
 use std::collections::BTreeMap;
 use std::sync::mpsc;
 use std::thread;
@@ -169,7 +170,7 @@ fn a_commit_that_times_out_may_still_be_stored(world: &World) {
     relay.on_request(api::OFFSET_COMMIT, |_| Action::Hold);
 
     let late = consumer.next_records().commit().timeout(ms(200)).wait();
-    assert!(matches!(late, Err(Error::Timeout { .. })), "{late:?}");
+    assert_matches!(late, Err(Error::Timeout { .. }));
     await_held(&relay);
     assert_eq!(world.committed(&topic), [None]);
     relay.heal();

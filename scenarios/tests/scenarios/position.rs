@@ -1,5 +1,7 @@
 //! Assigning, seeking, pausing and asking.
 
+use std::assert_matches;
+
 use klamm_core::{Error, Event, MemberState, Position, Seek, Waiting};
 use klamm_scenarios::{Scenario, Seen, Wait, World, ms, numbered, offsets, unique, wait_until};
 use klamm_testkit::Record;
@@ -67,7 +69,7 @@ fn a_partition_that_is_not_assigned_cannot_be_sought_or_paused(world: &World) {
         consumer.pause([at(&topic, 0), other.clone()]).unwrap_err(),
         consumer.position(&other).wait().unwrap_err(),
     ] {
-        assert!(matches!(error, Error::NotAssigned { .. }), "{error}");
+        assert_matches!(error, Error::NotAssigned { .. });
         assert_eq!(error.partition(), Some(&other));
     }
     assert!(consumer.paused().is_empty());
@@ -251,15 +253,9 @@ fn lookups_give_the_start_the_end_and_times(world: &World) {
     assert_eq!(find(10_001), []);
 
     let missing = consumer.watermarks([(unique("missing"), 0)]).wait();
-    assert!(
-        matches!(missing, Err(Error::UnknownTopic { .. })),
-        "{missing:?}"
-    );
+    assert_matches!(missing, Err(Error::UnknownTopic { .. }));
     let missing = consumer.watermarks([(&topic, 2)]).wait();
-    assert!(
-        matches!(missing, Err(Error::UnknownPartition { .. })),
-        "{missing:?}"
-    );
+    assert_matches!(missing, Err(Error::UnknownPartition { .. }));
 }
 
 fn a_position_lookup_obeys_its_timeout_and_ends_at_close(world: &World) {
@@ -270,7 +266,7 @@ fn a_position_lookup_obeys_its_timeout_and_ends_at_close(world: &World) {
     let ask = || consumer.position((&topic, 0));
 
     let late = ask().timeout(ms(200)).wait();
-    assert!(matches!(late, Err(Error::Timeout { .. })), "{late:?}");
+    assert_matches!(late, Err(Error::Timeout { .. }));
     assert_eq!(
         partition_status(&consumer, &topic, 0).waiting,
         Waiting::Position

@@ -1,5 +1,7 @@
 //! What is delivered is what the log holds.
 
+use std::assert_matches;
+
 use klamm_core::{Event, Position, Seek};
 use klamm_scenarios::{Kind, Scenario, Seen, Wait, World, ms, numbered, offsets, wait_until};
 use klamm_testkit::{Codec, Record, StoredRecord};
@@ -179,7 +181,7 @@ fn each_partition_says_when_it_has_caught_up_and_again_after_more(world: &World)
     };
     ends.extend([next_end(), next_end()]);
     ends.sort_unstable();
-    assert!(matches!(ends[..], [(0, 0, _), (1, 1200, 1200)]), "{ends:?}");
+    assert_matches!(ends[..], [(0, 0, _), (1, 1200, 1200)], "{ends:?}");
     world.produce(&topic, numbered(0, 0..3));
     assert_eq!(next_end(), (0, 3, 1203));
 

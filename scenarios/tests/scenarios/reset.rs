@@ -1,5 +1,7 @@
 //! Where a partition starts when it has no commit, or its log has changed under it.
 
+use std::assert_matches;
+
 use klamm_core::{Error, GapCause, Position, Seek, Waiting};
 use klamm_scenarios::{Consumer, Scenario, Setup, Wait, World, numbered, offsets, wait_until};
 use klamm_testkit::Record;
@@ -97,7 +99,7 @@ fn without_a_policy_a_new_group_waits_for_a_seek(world: &World) {
 
     let error = consumer.next_error();
 
-    assert!(matches!(error, Error::NoOffset { .. }), "{error}");
+    assert_matches!(error, Error::NoOffset { .. });
     assert_eq!(consumer.position((&topic, 0)).wait(), Err(error.clone()));
     assert_waits_for_a_seek(consumer, &topic, &error);
 }

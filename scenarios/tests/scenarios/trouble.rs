@@ -1,5 +1,6 @@
 //! What needs a person gets an error that names the cause, and never looks like an empty topic.
 
+use std::assert_matches;
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::thread;
@@ -49,7 +50,7 @@ fn assert_unreachable(world: &World, address: SocketAddr, cause: &str) {
     let from_question = consumer.partitions("orders").wait().unwrap_err();
 
     for error in [from_poll, from_question] {
-        assert!(matches!(error, Error::Unreachable { .. }), "{error}");
+        assert_matches!(error, Error::Unreachable { .. });
         assert_says(&error, &[&address.to_string(), cause, "bootstrap.servers"]);
     }
     consumer.close().unwrap();
@@ -108,7 +109,7 @@ fn a_missing_topic_is_named_and_read_once_it_exists(world: &World) {
     let mut consumer = world.consumer().subscribe([&topic]);
 
     let error = consumer.next_error();
-    assert!(matches!(error, Error::UnknownTopic { .. }), "{error}");
+    assert_matches!(error, Error::UnknownTopic { .. });
     assert_says(&error, &[&topic, "does not exist"]);
 
     world.topic_named(&topic, 2);
@@ -147,7 +148,7 @@ fn a_corrupt_batch_stops_its_partition_alone_until_it_is_skipped(world: &World) 
 
     let (before, error) = consumer.read_until_error();
     assert_eq!(offsets(&before, 0), range(0..3));
-    assert!(matches!(error, Error::Corrupt { .. }), "{error}");
+    assert_matches!(error, Error::Corrupt { .. });
     assert_says(
         &error,
         &[

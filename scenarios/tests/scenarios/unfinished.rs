@@ -1,5 +1,6 @@
 //! Work that is not acknowledged is never committed, and comes again.
 
+use std::assert_matches;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::thread;
 use std::time::Instant;
@@ -137,7 +138,7 @@ fn a_dropped_delivery_is_named_once_and_comes_again(world: &World) {
     drop(records);
 
     let error = consumer.next_error();
-    assert!(matches!(error, Error::Unacknowledged { .. }), "{error}");
+    assert_matches!(error, Error::Unacknowledged { .. });
     assert!(
         error
             .to_string()

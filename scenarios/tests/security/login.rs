@@ -1,5 +1,6 @@
 //! SASL, logging in again, and ACLs.
 
+use std::assert_matches;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -95,10 +96,7 @@ fn a_wrong_password_is_refused(site: &Site<'_>) {
         site,
         as_client(secured(site), "PLAIN").sasl_password(WRONG_PASSWORD),
     );
-    assert!(
-        matches!(&fault, AuthFault::Refused(why) if why.contains("password")),
-        "{fault}"
-    );
+    assert_matches!(&fault, AuthFault::Refused(why) if why.contains("password"));
 }
 
 fn a_wrong_scram_password_is_refused(site: &Site<'_>) {
@@ -106,10 +104,7 @@ fn a_wrong_scram_password_is_refused(site: &Site<'_>) {
         site,
         as_client(secured(site), "SCRAM-SHA-512").sasl_password(WRONG_PASSWORD),
     );
-    assert!(
-        matches!(&fault, AuthFault::Refused(why) if why.contains("credentials")),
-        "{fault}"
-    );
+    assert_matches!(&fault, AuthFault::Refused(why) if why.contains("credentials"));
 }
 
 fn a_refused_token_is_reported_and_replaced(site: &Site<'_>) {
@@ -155,10 +150,10 @@ fn no_login_at_a_sasl_port_is_named(site: &Site<'_>) {
         fault(site, config),
         AuthFault::Required(vec!["PLAIN".into()])
     );
-    assert!(matches!(
+    assert_matches!(
         fault(site, site.config(Listener::SaslTls, "SSL")),
         AuthFault::Required(_)
-    ));
+    );
 }
 
 fn a_login_at_a_plaintext_port_is_named(site: &Site<'_>) {

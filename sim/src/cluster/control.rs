@@ -320,7 +320,7 @@ impl Cluster {
 
     fn check_running(&mut self, id: i32) -> Result {
         let up = self.broker_mut(id)?.up;
-        up.then_some(()).ok_or(ControlError::StoppedBroker(id))
+        up.ok_or(ControlError::StoppedBroker(id))
     }
 }
 

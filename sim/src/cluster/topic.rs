@@ -35,7 +35,7 @@ impl Topic {
 
     pub(super) fn check_growth(&self, count: i32) -> Answer {
         let grows = (self.partitions.len() as i32 + 1..=MAX_PARTITIONS).contains(&count);
-        grows.then_some(()).ok_or(ResponseError::InvalidPartitions)
+        grows.ok_or(ResponseError::InvalidPartitions)
     }
 
     /// Adds partitions up to `count`, each led by the broker after its predecessor's.
@@ -120,9 +120,7 @@ impl Partition {
     pub(super) fn check_leader(&self, broker: i32, epoch: i32) -> Answer {
         self.check_replica(broker, epoch)?;
         let leads = self.leader == Some(broker);
-        leads
-            .then_some(())
-            .ok_or(ResponseError::NotLeaderOrFollower)
+        leads.ok_or(ResponseError::NotLeaderOrFollower)
     }
 }
 
@@ -186,7 +184,7 @@ impl Topics {
             return Err(ResponseError::TopicAlreadyExists);
         }
         let fits = (1..=MAX_PARTITIONS).contains(&partitions);
-        fits.then_some(()).ok_or(ResponseError::InvalidPartitions)
+        fits.ok_or(ResponseError::InvalidPartitions)
     }
 
     pub(super) fn create(
@@ -223,7 +221,5 @@ impl Topics {
 pub(super) fn check_name(name: &str) -> Answer {
     let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
     let valid = name.len() <= 249 && !matches!(name, "" | "." | "..") && name.bytes().all(legal);
-    valid
-        .then_some(())
-        .ok_or(ResponseError::InvalidTopicException)
+    valid.ok_or(ResponseError::InvalidTopicException)
 }

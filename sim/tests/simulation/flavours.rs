@@ -1,5 +1,6 @@
 //! The quirks of other services: each is reproduced, and the client survives it.
 
+use std::assert_matches;
 use std::time::Duration;
 
 use klamm_core::commit::Checkpoint;
@@ -180,7 +181,7 @@ fn a_service_without_the_consumer_protocol_gives_an_error_that_names_it() {
 
         let error = world.poll(&mut consumer, 5 * SECOND).unwrap_err();
 
-        assert!(matches!(error, Error::Fatal(_)), "{error}");
+        assert_matches!(error, Error::Fatal(_));
         assert!(error.to_string().contains("group.protocol"), "{error}");
     }
 }

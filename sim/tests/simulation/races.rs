@@ -1,5 +1,6 @@
 //! Narrow windows and rare combinations, each set up on purpose.
 
+use std::assert_matches;
 use std::time::Duration;
 
 use klamm_core::{Error, Event, Seek};
@@ -193,7 +194,7 @@ fn an_application_that_rests_after_each_error_still_gets_the_healthy_partitions(
     let mut consumer = world.consumer([("client.id", "a")]).unwrap();
     consumer.assign([("t", 0), ("t", 1)]).unwrap();
     let error = world.poll(&mut consumer, SECOND).unwrap_err();
-    assert!(matches!(error, Error::Corrupt { .. }), "{error}");
+    assert_matches!(error, Error::Corrupt { .. });
 
     world.cluster().append(("t", 1), ["good"]).unwrap();
     world.run_for(3 * SECOND);

@@ -1,5 +1,6 @@
 //! Situations that few generated scenarios reach.
 
+use std::assert_matches;
 use std::time::Duration;
 
 use klamm_core::{CaughtUp, Event, TopicPartition};
@@ -71,10 +72,7 @@ fn caught_up_comes_between_the_records_that_it_was_between_in_the_log() {
     assert_eq!(world.poll(&mut consumer, SECOND).unwrap().len(), 1);
     let event = world.poll_event(&mut consumer, SECOND).unwrap();
     let is_at_one = |at: &CaughtUp| at.position.offset().get() == 1;
-    assert!(
-        matches!(&event, Some(Event::CaughtUp(at)) if is_at_one(at)),
-        "{event:?}"
-    );
+    assert_matches!(&event, Some(Event::CaughtUp(at)) if is_at_one(at));
     assert_eq!(world.poll(&mut consumer, SECOND).unwrap().len(), 1);
 }
 
@@ -101,7 +99,7 @@ fn caught_up_after_aborted_records_comes_before_later_ones() {
 
     let first = world.poll_event(&mut consumer, SECOND).unwrap();
 
-    assert!(matches!(first, Some(Event::CaughtUp(_))), "{first:?}");
+    assert_matches!(first, Some(Event::CaughtUp(_)));
 }
 
 #[test]
@@ -121,7 +119,7 @@ fn a_recreated_topic_is_not_read_until_the_coordinator_assigns_it() {
     world.cluster().append(("t", 0), ["new"]).unwrap();
 
     let event = world.poll_event(&mut consumer, SECOND).unwrap();
-    assert!(matches!(event, Some(Event::Lost(_))), "{event:?}");
+    assert_matches!(event, Some(Event::Lost(_)));
     assert!(world.poll(&mut consumer, 2 * SECOND).unwrap().is_empty());
     assert_eq!(world.poll(&mut consumer, 10 * SECOND).unwrap().len(), 1);
 }

@@ -1,5 +1,6 @@
 //! Consumers that a test drives call by call.
 
+use std::assert_matches;
 use std::time::Duration;
 
 use klamm_core::{Error, Event};
@@ -45,7 +46,7 @@ fn a_member_that_was_frozen_past_its_session_hears_of_the_loss_first() {
     world.run_for(50 * SECOND);
     let mut events = std::iter::from_fn(|| world.poll_event(&mut consumer, SECOND).unwrap());
     let first = events.find(|it| !matches!(it, Event::CaughtUp(_)));
-    assert!(matches!(first, Some(Event::Lost(_))), "{first:?}");
+    assert_matches!(first, Some(Event::Lost(_)));
 }
 
 #[test]
@@ -56,7 +57,7 @@ fn a_commit_to_a_blocked_coordinator_ends_at_its_timeout() {
     world.block(&consumer, 1, 10 * SECOND);
 
     let result = world.wait(records.commit().timeout(2 * SECOND));
-    assert!(matches!(result, Err(Error::Timeout { .. })), "{result:?}");
+    assert_matches!(result, Err(Error::Timeout { .. }));
     assert_eq!(
         (
             world.now().as_secs(),

@@ -1,5 +1,6 @@
 //! What every call does: finding its broker, retrying and ending.
 
+use std::assert_matches;
 use std::collections::BTreeMap;
 
 use klamm_core::{AdminHandle, BrokerId, Checkpoint, Error, NewTopic, Position};
@@ -105,10 +106,7 @@ fn a_call_ends_by_its_deadline_or_when_nothing_listens(world: &World) {
     let unreached = nowhere.admin().list_topics().wait();
 
     assert_says(&late.unwrap_err(), &["creating topics timed out"]);
-    assert!(
-        matches!(unreached, Err(Error::Unreachable { .. })),
-        "{unreached:?}"
-    );
+    assert_matches!(unreached, Err(Error::Unreachable { .. }));
 }
 
 fn closing_finishes_calls_and_reports_a_detached_failure(world: &World) {

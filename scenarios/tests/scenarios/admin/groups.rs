@@ -1,5 +1,6 @@
 //! Describing groups, and setting their offsets.
 
+use std::assert_matches;
 use std::collections::BTreeSet;
 
 use klamm_core::config::GroupProtocol as Protocol;
@@ -58,10 +59,7 @@ fn a_group_is_listed_and_described(world: &World) {
         ("Stable", Some(protocol))
     );
     let unknown = &described[&missing];
-    assert!(
-        matches!(unknown, Err(Error::UnknownGroup { .. })),
-        "{unknown:?}"
-    );
+    assert_matches!(unknown, Err(Error::UnknownGroup { .. }));
     assert!(!listed.contains_key(&missing));
 }
 

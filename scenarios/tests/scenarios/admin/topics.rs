@@ -1,5 +1,6 @@
 //! Creating, growing and deleting topics.
 
+use std::assert_matches;
 use std::io::{self, Write};
 use std::net::TcpListener;
 use std::thread;
@@ -75,7 +76,7 @@ fn a_topic_is_created_grown_and_deleted(world: &World) {
 
     only(admin.delete_topics([&topic])).unwrap();
     let gone = only(admin.describe_topics([&topic]));
-    assert!(matches!(gone, Err(Error::UnknownTopic { .. })), "{gone:?}");
+    assert_matches!(gone, Err(Error::UnknownTopic { .. }));
     world.topic_named(&topic, 1);
     admin.close().unwrap();
 }
@@ -107,7 +108,7 @@ fn each_topic_has_its_own_outcome(world: &World) {
     ]);
     let created = created.wait().unwrap();
     assert_eq!(created[good.as_str()], Ok(()));
-    assert!(matches!(error(&created, &taken), Error::TopicExists { .. }));
+    assert_matches!(error(&created, &taken), Error::TopicExists { .. });
     assert_says(&error(&created, &empty), &["INVALID_PARTITIONS", &empty]);
     assert_says(&error(&created, &wide), &["INVALID_REPLICATION_FACTOR"]);
     assert_says(&error(&created, "no spaces"), &["is not a topic name"]);
@@ -190,9 +191,9 @@ fn a_lost_reply_does_not_turn_a_refusal_into_a_success(world: &World) {
     let grown = only(admin.grow_topics([(&topic, 2)])).unwrap_err();
     let deleted = only(admin.delete_topics([unique("topic")])).unwrap_err();
 
-    assert!(matches!(created, Error::TopicExists { .. }), "{created}");
+    assert_matches!(created, Error::TopicExists { .. });
     assert_says(&grown, &["INVALID_PARTITIONS"]);
-    assert!(matches!(deleted, Error::UnknownTopic { .. }), "{deleted}");
+    assert_matches!(deleted, Error::UnknownTopic { .. });
     assert_eq!(apis.map(|api| relay.requests(api)), [2, 2, 2]);
 }
 
@@ -224,7 +225,7 @@ fn a_retry_spares_and_disowns_somebody_elses_topic(world: &World) {
     world.topic_named(&contested, 1);
     lose_what_is_held(CREATE_TOPICS);
     let refusal = only(creating).unwrap_err();
-    assert!(matches!(refusal, Error::TopicExists { .. }), "{refusal}");
+    assert_matches!(refusal, Error::TopicExists { .. });
 }
 
 fn a_change_waits_for_every_broker_and_for_the_leaders(world: &World) {
@@ -273,7 +274,7 @@ fn a_broker_that_shuts_us_out_does_not_fail_a_change(world: &World) {
     only(create(&admin, "made", 1)).unwrap();
 
     let listed = admin.list_groups().wait();
-    assert!(matches!(listed, Err(Error::Tls { .. })), "{listed:?}");
+    assert_matches!(listed, Err(Error::Tls { .. }));
 }
 
 fn an_old_broker_is_not_asked_for_defaults(world: &World) {

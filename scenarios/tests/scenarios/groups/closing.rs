@@ -1,5 +1,6 @@
 //! Leaving at awkward moments.
 
+use std::assert_matches;
 use std::sync::mpsc;
 use std::time::Instant;
 
@@ -45,7 +46,7 @@ fn assert_close_gives_up(world: &World, fault: fn(&Relay), timeout: u64, limit: 
     let outcome = consumer.close_with(CloseOptions::default().timeout(ms(timeout)));
 
     assert!(began.elapsed() < ms(limit), "{:?}", began.elapsed());
-    assert!(matches!(outcome, Err(Error::Commit(_))), "{outcome:?}");
+    assert_matches!(outcome, Err(Error::Commit(_)));
     assert_eq!(world.committed(&topic), [None]);
 }
 

@@ -1,5 +1,6 @@
 //! Brokers that stop and coordinators that move. None of it is a reason to rebalance.
 
+use std::assert_matches;
 use std::time::{Duration, Instant};
 
 use klamm_core::{CloseOptions, ConsumerHandle, Error, Position};
@@ -101,7 +102,7 @@ fn closing_is_bounded_with_the_broker_down(world: &World) {
     let outcome = consumer.close_with(CloseOptions::default().timeout(ms(40_000)));
 
     assert!(began.elapsed() < ms(15_000), "{:?}", began.elapsed());
-    assert!(matches!(outcome, Err(Error::Commit(_))), "{outcome:?}");
+    assert_matches!(outcome, Err(Error::Commit(_)));
 }
 
 /// Two members read and commit through each of `faults`, which is told who coordinates.

@@ -1,5 +1,6 @@
 //! Guards, and how long the group waits for the application.
 
+use std::assert_matches;
 use std::thread;
 use std::time::Instant;
 
@@ -71,7 +72,7 @@ fn seeking_through_an_assignment_that_has_ended_is_harmless(world: &World) {
 
     assert_eq!(assigned.seek((&topic, 0), Seek::End), Ok(()));
     let never_ours = assigned.seek((&topic, 1), Seek::End);
-    assert!(matches!(never_ours, Err(Error::NotAssigned { .. })));
+    assert_matches!(never_ours, Err(Error::NotAssigned { .. }));
 }
 
 fn a_commit_under_the_guard_is_where_the_next_owner_starts(world: &World) {

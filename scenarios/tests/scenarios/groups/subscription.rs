@@ -1,5 +1,7 @@
 //! Choosing topics by name, and changing one's mind.
 
+use std::assert_matches;
+
 use klamm_core::{Error, Event, MemberState};
 use klamm_scenarios::{Member, Scenario, World, ms, offsets, unique, wait_until};
 use klamm_testkit::proxy::Action;
@@ -129,7 +131,7 @@ fn an_invalid_topic_still_allows_unsubscribing_and_closing(world: &World) {
     assert_eq!(consumer.read(2).len(), 2, "the subscription stands");
 
     consumer.subscribe([unique("missing")]).unwrap();
-    assert!(matches!(consumer.next_error(), Error::UnknownTopic { .. }));
+    assert_matches!(consumer.next_error(), Error::UnknownTopic { .. });
     consumer.unsubscribe().unwrap();
     consumer.idle_for(ms(200));
     consumer.close().unwrap();
@@ -147,7 +149,7 @@ fn a_missing_topic_is_reported_and_read_once_it_exists(world: &World) {
 
     wait_until("it is read", || member.records().len() == 8);
     for error in member.errors() {
-        assert!(matches!(&error, Error::UnknownTopic { topic, .. } if **topic == missing));
+        assert_matches!(&error, Error::UnknownTopic { topic, .. } if **topic == missing);
     }
 }
 
@@ -156,7 +158,7 @@ fn a_topic_is_created_only_when_that_is_allowed(world: &World) {
     let mut wary = world.consumer().subscribe([&topic]);
     // The broker has been asked many times by the second report.
     for _ in 0..2 {
-        assert!(matches!(wary.next_error(), Error::UnknownTopic { .. }));
+        assert_matches!(wary.next_error(), Error::UnknownTopic { .. });
     }
     wary.close().unwrap();
 

@@ -1,5 +1,6 @@
 //! A record that fails does so alone, in time, and with word of whether it may have been written.
 
+use std::assert_matches;
 use std::thread;
 
 use kafka_protocol::ResponseError;
@@ -68,7 +69,7 @@ fn a_missing_topic_or_partition_is_named_and_may_come_later(world: &World) {
     let (topic, producer) = (unique("missing"), world.reader().producer());
 
     let error = producer.send(ProducerRecord::to(&topic)).unwrap_err();
-    assert!(matches!(error, Error::UnknownTopic { .. }), "{error}");
+    assert_matches!(error, Error::UnknownTopic { .. });
 
     world.topic_named(&topic, 2);
     assert_eq!(acknowledged(send(&producer, &topic, 0..1)), [0]);
@@ -94,7 +95,7 @@ fn a_topic_without_partitions_acknowledges_nothing(world: &World) {
         .send(ProducerRecord::to(&topic).key("k"))
         .unwrap_err();
 
-    assert!(matches!(error, Error::NoMetadata { .. }), "{error}");
+    assert_matches!(error, Error::NoMetadata { .. });
     assert!(relay.requests(api::METADATA) > 2, "it stopped asking");
 }
 
@@ -129,7 +130,7 @@ fn batches_are_split_until_an_oversized_record_fails_alone(world: &World) {
         producer.flush().wait().unwrap();
 
         let error = oversized.wait().unwrap_err();
-        assert!(matches!(error, Error::NotWritten { .. }), "{error}");
+        assert_matches!(error, Error::NotWritten { .. });
         assert_says(&error, &[&topic, "MESSAGE_TOO_LARGE"]);
         assert_eq!(acknowledged(fitting), range(0..3000));
         assert_eq!(logged(world, &topic), range(0..3000));
@@ -167,16 +168,13 @@ fn an_unwatched_failure_surfaces_once_from_flush_or_close(world: &World) {
     doomed().detach();
     doomed().detach();
     let error = producer.flush().wait().unwrap_err();
-    assert!(
-        matches!(
-            error,
-            Error::Unwatched {
-                count: 2,
-                in_doubt: 0,
-                ..
-            }
-        ),
-        "{error}"
+    assert_matches!(
+        error,
+        Error::Unwatched {
+            count: 2,
+            in_doubt: 0,
+            ..
+        }
     );
     assert_says(&error, &[&topic, "MESSAGE_TOO_LARGE"]);
 
@@ -185,10 +183,7 @@ fn an_unwatched_failure_surfaces_once_from_flush_or_close(world: &World) {
 
     drop(forgotten);
     let error = producer.close().unwrap_err();
-    assert!(
-        matches!(error, Error::Unwatched { count: 1, .. }),
-        "{error}"
-    );
+    assert_matches!(error, Error::Unwatched { count: 1, .. });
 }
 
 fn a_flush_that_was_given_up_leaves_its_failures_to_the_next(world: &World) {
@@ -201,7 +196,7 @@ fn a_flush_that_was_given_up_leaves_its_failures_to_the_next(world: &World) {
         .detach();
 
     let error = producer.flush().timeout(ms(100)).wait().unwrap_err();
-    assert!(matches!(error, Error::Timeout { .. }), "{error}");
+    assert_matches!(error, Error::Timeout { .. });
     let next = producer.flush();
     relay.heal();
 
@@ -227,10 +222,7 @@ fn a_timeout_that_nobody_read_hides_no_failure(world: &World) {
     drop(late);
 
     let error = producer.close().unwrap_err();
-    assert!(
-        matches!(error, Error::Unwatched { count: 3, .. }),
-        "{error}"
-    );
+    assert_matches!(error, Error::Unwatched { count: 3, .. });
 }
 
 fn a_full_buffer_holds_a_send_until_there_is_room(world: &World) {
@@ -264,7 +256,7 @@ fn a_full_buffer_refuses_a_send_after_its_wait(world: &World) {
 
     let error = producer.send(record()).unwrap_err();
 
-    assert!(matches!(error, Error::BufferFull { .. }), "{error}");
+    assert_matches!(error, Error::BufferFull { .. });
     assert!(!error.may_be_written());
     relay.heal();
     producer.close().unwrap();
@@ -307,16 +299,13 @@ fn close_keeps_its_deadline_and_says_what_was_left(world: &World) {
 
     let error = producer.close_within(ms(100)).unwrap_err();
 
-    assert!(
-        matches!(
-            error,
-            Error::Unwatched {
-                count: 4,
-                in_doubt: 1,
-                ..
-            }
-        ),
-        "{error}"
+    assert_matches!(
+        error,
+        Error::Unwatched {
+            count: 4,
+            in_doubt: 1,
+            ..
+        }
     );
     assert_says(&error, &["closing timed out"]);
 }

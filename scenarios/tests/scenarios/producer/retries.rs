@@ -1,5 +1,6 @@
 //! Whatever happens to a request, each record is written once and in order.
 
+use std::assert_matches;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -258,7 +259,7 @@ fn without_retries_a_lost_reply_is_reported(world: &World) {
     let error = results(send(&producer, &topic, 0..1))
         .remove(0)
         .unwrap_err();
-    assert!(matches!(error, Error::MaybeWritten { .. }), "{error}");
+    assert_matches!(error, Error::MaybeWritten { .. });
 
     relay.heal();
     assert_eq!(acknowledged(send(&producer, &topic, 1..2)), [1]);

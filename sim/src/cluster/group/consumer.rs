@@ -87,7 +87,7 @@ impl Member {
             || epoch == self.previous_epoch
                 && epoch < self.epoch
                 && owned.is_some_and(|owned| owned.is_subset(&self.assigned));
-        valid.then_some(()).ok_or(ResponseError::FencedMemberEpoch)
+        valid.ok_or(ResponseError::FencedMemberEpoch)
     }
 
     /// Takes one step towards the target. `free` is the part of it that nobody holds.
@@ -221,7 +221,7 @@ impl ConsumerGroup {
         };
         let valid = epoch == member.epoch
             || release >= Release::V4_4 && epoch < member.epoch && partitions.iter().all(held);
-        valid.then_some(()).ok_or(ResponseError::StaleMemberEpoch)
+        valid.ok_or(ResponseError::StaleMemberEpoch)
     }
 
     /// Checks who is reading offsets. Anyone may, who does not claim to be a member.
@@ -231,7 +231,7 @@ impl ConsumerGroup {
         }
         let member = id.and_then(|id| self.members.get(id));
         let current = member.ok_or(ResponseError::UnknownMemberId)?.epoch == epoch;
-        current.then_some(()).ok_or(ResponseError::StaleMemberEpoch)
+        current.ok_or(ResponseError::StaleMemberEpoch)
     }
 
     pub(super) fn reload(&mut self, loaded_at: Duration, context: &Context<'_>) {

@@ -169,9 +169,7 @@ impl Coordinator {
             return Err(ResponseError::NotCoordinator);
         }
         let loaded = now >= self.loaded_at;
-        loaded
-            .then_some(())
-            .ok_or(ResponseError::CoordinatorLoadInProgress)
+        loaded.ok_or(ResponseError::CoordinatorLoadInProgress)
     }
 
     pub(super) fn group(&self, id: &str) -> Option<&Group> {

@@ -280,7 +280,7 @@ impl ClassicGroup {
             **id != request.member_id && (!preparing || member.joining.is_some())
         });
         let fits = others.count() < context.config.max_group_size;
-        fits.then_some(()).ok_or(ResponseError::GroupMaxSizeReached)
+        fits.ok_or(ResponseError::GroupMaxSizeReached)
     }
 
     fn check_protocols(&self, request: &JoinGroupRequest) -> Answer {
@@ -291,8 +291,7 @@ impl ClassicGroup {
                 .protocols
                 .iter()
                 .any(|it| self.roster.all_support(&it.name));
-        fits.then_some(())
-            .ok_or(ResponseError::InconsistentGroupProtocol)
+        fits.ok_or(ResponseError::InconsistentGroupProtocol)
     }
 
     fn current_member(&mut self, who: Identity<'_>, generation: i32) -> Answer<&mut Member> {
