@@ -228,6 +228,7 @@ fn directory() -> PathBuf {
 /// Runs a class of `bench/java`.
 fn java(class: &str) -> Result<Command> {
     let mut java = tools::java(DEFAULT_VERSION, &tools::repository().join("bench/java"))?;
+    java.arg("-XX:+UseCompactObjectHeaders");
     java.args(["-Dorg.slf4j.simpleLogger.defaultLogLevel=error", class]);
     Ok(java)
 }
